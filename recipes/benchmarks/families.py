@@ -1,0 +1,89 @@
+"""python recipes/benchmarks/families.py [--again]
+
+Builds, runs, differentiates and tracks the smallest model of every timm module and torchvision
+family at widths 0.5 and 2, a row each in reports/families.csv. It resumes. With --again it
+retests the models that the table names, and so skips the search for the smallest.
+"""
+
+import csv
+import math
+import sys
+import warnings
+from collections import defaultdict
+
+import timm
+import torch
+import torchvision
+
+import widthtune
+from machine import REPORTS, append_row
+from widthtune.flow import main_output
+from widthtune.models.catalogue import find_family
+from widthtune.models.cost import count_params
+
+ROWS = REPORTS / "families.csv"
+
+
+def families():
+    found = {f"timm/{module}": timm.list_models(module=module) for module in timm.list_modules()}
+    found = defaultdict(list, found)
+    for name in torchvision.models.list_models(module=torchvision.models):
+        module = torchvision.models.get_model_builder(name).__module__.rpartition(".")[2]
+        found[f"torchvision/{module}"].append(f"torchvision/{name}")
+    return {family: names for family, names in found.items() if names}
+
+
+def size(name):
+    if name.startswith("torchvision/"):
+        weights = torchvision.models.get_model_weights(name.partition("/")[2])
+        return weights.DEFAULT.meta["num_params"]
+    with torch.device("meta"):
+        return count_params(timm.create_model(name, num_classes=10))
+
+
+def check(name, width, stock):
+    resolution = find_family(name).resolution
+    model = widthtune.create_model(name, width, num_classes=10)
+    with widthtune.SaturationTracker(model) as tracker:
+        logits = main_output(model(torch.randn(2, 3, resolution, resolution)))
+    assert logits.shape == (2, 10) and logits.isfinite().all(), "forward"
+    torch.nn.functional.cross_entropy(logits, torch.tensor([0, 1])).backward()
+    gradients = [p.grad for p in model.parameters() if p.grad is not None]
+    assert gradients and all(g.isfinite().all() for g in gradients), "backward"
+    with torch.no_grad():
+        assert main_output(model.eval()(torch.randn(1, 3, resolution, resolution))).shape == (1, 10)
+    profile = tracker.profile()
+    assert math.isfinite(profile.mean), "tracking"
+    return "ok", len(profile.layers), round(count_params(model) / stock, 3)
+
+
+def main():
+    warnings.simplefilter("ignore")
+    rows = list(csv.DictReader(ROWS.read_text().splitlines())) if ROWS.exists() else []
+    known = {row["family"]: row["model"] for row in rows}
+    if "--again" in sys.argv:
+        ROWS.unlink(missing_ok=True)
+    for family, names in families().items():
+        if family in known and "--again" not in sys.argv:
+            continue
+        name = known.get(family) or min(names, key=size)
+        row = {"family": family, "model": name}
+        for width in (0.5, 2):
+            try:
+                row["params"] = row.get("params") or count_params(
+                    widthtune.create_model(name, num_classes=10)
+                )
+                result = check(name, width, row["params"])
+            except widthtune.WidthtuneError as error:
+                result = f"refused: {error}", "", ""
+            except Exception as error:
+                result = f"FAILED: {error!r}"[:200], "", ""
+            row.setdefault("params", "")
+            row |= dict(
+                zip((f"{c}_{width}" for c in ("result", "tracked", "ratio")), result, strict=True)
+            )
+        append_row(ROWS, row)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""From whatever holds the user's images to batches of bytes."""

@@ -1,0 +1,116 @@
+"""Batches at one resolution: resized, augmented and normalised a batch at a time."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+from torch.nn import functional
+
+from widthtune.data.images import Images, Split
+from widthtune.data.pictures import Fit, decode
+
+MOST_RESIZED_BYTES = 200e6
+MOST_REPEATS = 10
+
+
+@dataclass(frozen=True)
+class Preprocess:
+    """How a model's input is made. Call it on a path or an image to get a C × H × W tensor."""
+
+    resolution: int
+    stored_side: int
+    fit: Fit
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+    channels: int
+
+    def __call__(self, image: Image.Image | str | np.ndarray) -> Tensor:
+        if isinstance(image, np.ndarray):
+            image = np.atleast_3d(image)
+        pixels = decode(image, self.stored_side, self.fit).pixels
+        return self.normalise(self.resize(np.array(pixels[None])))[0]
+
+    def resize(self, pixels: np.ndarray) -> Tensor:
+        """From N × H × W × C bytes to N × C × H × W bytes, still channels-last in memory."""
+        batch = torch.from_numpy(pixels).permute(0, 3, 1, 2)
+        if batch.shape[-1] == self.resolution:
+            return batch
+        return functional.interpolate(batch, self.resolution, mode="bilinear", antialias=True)
+
+    def normalise(self, batch: Tensor) -> Tensor:
+        # Whole rows at a time: broadcasting over three interleaved channels does not vectorise.
+        mean, std = (
+            torch.tensor(values, device=batch.device).repeat(self.resolution) * 255
+            for values in (self.mean, self.std)
+        )
+        rows = batch.permute(0, 2, 3, 1).flatten(2).float().sub_(mean).div_(std)
+        batch = rows.unflatten(2, (self.resolution, -1)).permute(0, 3, 1, 2)
+        return batch.mean(1, keepdim=True) if self.channels == 1 else batch
+
+
+class Batches:
+    def __init__(self, images: Images, preprocess: Preprocess, device: torch.device) -> None:
+        self.images, self.preprocess, self.device = images, preprocess, device
+        self._resized: Tensor | None = None
+        count, side, _, channels = images.pixels.shape
+        resolution = preprocess.resolution
+        # At low resolutions resizing costs as much as a step, and a resized copy is small.
+        if resolution < side and count * channels * resolution**2 <= MOST_RESIZED_BYTES:
+            resized = torch.empty(count, resolution, resolution, channels, dtype=torch.uint8)
+            for rows in np.array_split(np.arange(count), 1 + count // 256):
+                resized[rows] = self._bytes(rows).permute(0, 2, 3, 1)
+            self._resized = resized
+
+    def _bytes(self, rows: np.ndarray) -> Tensor:
+        if self._resized is not None:
+            return self._resized.index_select(0, torch.from_numpy(rows)).permute(0, 3, 1, 2)
+        return self.preprocess.resize(self.images.read(rows))
+
+    def plain(self, split: Split, size: int) -> Iterator[Tensor]:
+        """The split in order, as the model would get it in use."""
+        for start in range(0, len(split.rows), size):
+            batch = self._bytes(split.rows[start : start + size])
+            yield self.preprocess.normalise(batch.to(self.device))
+
+    def augmented(
+        self, size: int, seed: int, steps: range, shift: float, flip: bool
+    ) -> Iterator[tuple[Tensor, Tensor]]:
+        """Full batches for ever-new epochs. Each depends on the seed and its step alone."""
+        train = self.images.train
+        counts = np.bincount(train.labels)
+        # Small classes come round more often, or guessing the largest would be the easy way out.
+        repeats = np.minimum(counts.max() // counts, MOST_REPEATS)[train.labels]
+        pool = np.repeat(np.arange(len(train.rows)), repeats)
+        pool = np.resize(pool, max(len(pool), size))
+        order = None
+        for step in steps:
+            epoch, place = divmod(step, len(pool) // size)
+            if order is None or place == 0:
+                order = np.random.default_rng([seed, 0, epoch]).permutation(pool)
+            chosen = order[place * size : (place + 1) * size]
+            rng = np.random.default_rng([seed, 1, step])
+            batch = _augment(self._bytes(train.rows[chosen]).to(self.device), rng, shift, flip)
+            labels = torch.from_numpy(train.labels[chosen]).to(self.device)
+            yield self.preprocess.normalise(batch), labels
+
+
+def _augment(batch: Tensor, rng: np.random.Generator, shift: float, flip: bool) -> Tensor:
+    """Move each image by up to `shift` of its side, mirrored at the edges, and flip half of them."""
+    count, _, side, _ = batch.shape
+    margin = round(shift * side)
+    moves = torch.from_numpy(rng.integers(-margin, margin + 1, (2, count, 1))).to(batch.device)
+    lines = side - 1 - (side - 1 - (torch.arange(side, device=batch.device) + moves).abs()).abs()
+    down, across = lines
+    if flip:  # the batch is shuffled, so its first half is a random half
+        across[: count // 2] = across[: count // 2].flip(1)
+    starts = torch.arange(count, device=batch.device)[:, None] * side
+    rows = batch.permute(0, 2, 3, 1).flatten(0, 1).index_select(0, (starts + down).flatten())
+    channels = batch.shape[1]
+    columns = (across[:, :, None] * channels + torch.arange(channels, device=batch.device)).flatten(
+        1
+    )
+    moved = rows.view(count, side, -1).gather(2, columns[:, None].expand(-1, side, -1))
+    return moved.view(count, side, side, channels).permute(0, 3, 1, 2)

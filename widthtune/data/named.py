@@ -1,0 +1,153 @@
+"""Public data sets by name, downloaded once."""
+
+import gzip
+import hashlib
+import http.client
+import os
+import urllib.request
+import zlib
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+from filelock import FileLock
+from torchvision import datasets
+
+from widthtune.data import cache
+from widthtune.data.archives import unpack
+from widthtune.data.arrays import array_items
+from widthtune.data.folders import read_folder
+from widthtune.data.source import Source
+from widthtune.errors import WidthtuneError, first_line
+from widthtune.files import writing
+from widthtune.progress import Progress
+
+TIMEOUT = 30
+_FASTAI = "https://s3.amazonaws.com/fast-ai-imageclas/"
+
+
+@dataclass(frozen=True)
+class Remote:
+    url: str
+    md5: str | None = None  # without one, the archive's own checksum has to do
+
+
+@dataclass(frozen=True)
+class Named:
+    folder: str
+    files: tuple[Remote, ...]
+    images: int
+
+
+def _fastai(folder: str, images: int) -> Named:
+    return Named(folder, (Remote(f"{_FASTAI}{folder}.tgz"),), images)
+
+
+def _cifar(kind: type[datasets.CIFAR10]) -> Named:
+    return Named(kind.base_folder, (Remote(kind.url, kind.tgz_md5),), 60_000)
+
+
+_FASHION = datasets.FashionMNIST
+NAMED = {
+    "imagenette": _fastai("imagenette2-160", 13_394),
+    "imagenette-320": _fastai("imagenette2-320", 13_394),
+    "imagewoof": _fastai("imagewoof2-160", 12_954),
+    "cifar10": _cifar(datasets.CIFAR10),
+    "cifar100": _cifar(datasets.CIFAR100),
+    "fashion-mnist": Named(
+        "fashion-mnist",
+        tuple(Remote(_FASHION.mirrors[0] + file, md5) for file, md5 in _FASHION.resources),
+        70_000,
+    ),
+}
+
+
+def data_home() -> Path:
+    return Path(os.environ.get("WIDTHTUNE_DATA") or cache.home() / "data").expanduser().resolve()
+
+
+def read_named(name: str, progress: Progress) -> Source:
+    named, home = NAMED[name], data_home()
+    folder = home / named.folder
+    if name == "fashion-mnist":
+        folder = theirs if (theirs := home / "FashionMNIST" / "raw").is_dir() else folder
+        return _read_idx(name, [_fetch(remote, folder, progress) for remote in named.files])
+    if not folder.exists() and (home / name).is_dir():
+        folder = home / name
+    elif not folder.exists():
+        unpack(_fetch(named.files[0], home, progress), folder, progress)
+    try:
+        source = (
+            _read_cifar(name, home)
+            if folder.name.startswith("cifar-")
+            else read_folder(folder, name)
+        )
+        whole = (
+            {item.label for item in source.train} == {item.label for item in source.val} != set()
+        )
+    except (RuntimeError, WidthtuneError):
+        whole = False
+    if not whole:
+        raise WidthtuneError(f"{folder} is not a whole copy of {name}. Remove it, and run again.")
+    if (count := len(source.train) + len(source.val)) != named.images:
+        note = f"This copy has {count:,} of {named.images:,} images; remove {folder} to renew it."
+        source = replace(source, notes=(*source.notes, note))
+    return source
+
+
+def _fetch(remote: Remote, folder: Path, progress: Progress) -> Path:
+    path = folder / remote.url.rpartition("/")[2]
+    if path.exists():
+        return path
+    partial, digest = path.with_name(f".{path.name}.partial"), hashlib.md5(usedforsecurity=False)
+    with writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(path.with_name(f".{path.name}.lock")).acquire()
+    with lock:
+        if path.exists():
+            return path
+        try:
+            with (
+                urllib.request.urlopen(remote.url, timeout=TIMEOUT) as reply,
+                partial.open("wb") as file,
+            ):
+                total = reply.length or 0
+                while block := reply.read(1 << 18):
+                    with writing(folder):
+                        file.write(block)
+                    digest.update(block)
+                    progress(f"Downloading {path.name}", file.tell(), total)
+                if reply.length or remote.md5 not in (None, digest.hexdigest()):
+                    raise OSError("it arrived cut short or damaged")
+            return partial.replace(path)
+        except (OSError, http.client.HTTPException) as error:
+            raise WidthtuneError(
+                f"Can't download {remote.url}: {first_line(error)}. Try again, or fetch it another "
+                f"way and put it at {path}."
+            ) from error
+        finally:
+            partial.unlink(missing_ok=True)
+
+
+def _read_cifar(name: str, home: Path) -> Source:
+    kind = datasets.CIFAR10 if name == "cifar10" else datasets.CIFAR100
+    parts = [kind(home, train=train) for train in (True, False)]
+    classes = parts[0].classes
+    train, val = (array_items(part.data, [classes[t] for t in part.targets]) for part in parts)
+    return Source(name, train, val, classes=classes)
+
+
+def _read_idx(name: str, paths: list[Path]) -> Source:
+    def read(path: Path, header: int) -> np.ndarray:
+        try:
+            return np.frombuffer(gzip.decompress(path.read_bytes()), np.uint8, offset=header)
+        except (OSError, EOFError, ValueError, zlib.error) as error:
+            raise WidthtuneError(f"{path} is damaged. Remove it, and run again.") from error
+
+    train, val = (
+        array_items(
+            read(images, 16).reshape(-1, 28, 28, 1), [_FASHION.classes[n] for n in read(labels, 8)]
+        )
+        for images, labels in (paths[:2], paths[2:])
+    )
+    return Source(name, train, val, classes=_FASHION.classes)

@@ -1,0 +1,1 @@
+"""Build a model at any width and resolution, and say what it costs."""

@@ -1,0 +1,149 @@
+"""One model family, fitted to a task, at any width and resolution."""
+
+from numbers import Integral
+
+import torch
+from torch import Tensor, nn
+
+from widthtune.errors import WidthtuneError, first_line
+from widthtune.flow import main_output
+from widthtune.models.catalogue import Family, ModelLike, find_family
+from widthtune.models.scaling import Scaler, check_width, refusal, rehearsal
+from widthtune.models.sizing import Unscalable
+
+SMALLEST, LARGEST = 8, 2048
+
+
+class WrongResolution(WidthtuneError):
+    """The model does not take this input size, though it may take others."""
+
+
+def check_resolution(resolution: int) -> None:
+    if not isinstance(resolution, Integral) or not SMALLEST <= resolution <= LARGEST:
+        raise WidthtuneError(
+            f"A resolution is a whole number of pixels from {SMALLEST} to {LARGEST}, "
+            f"not {resolution!r}."
+        )
+
+
+class Builder:
+    """`channels` is what the data has; a model that can't be told keeps its own one or three."""
+
+    def __init__(
+        self, family: Family, num_classes: int | None, channels: int = 3, pretrained: bool = False
+    ) -> None:
+        self.family, self.num_classes, self.pretrained = family, num_classes, pretrained
+        self.channels = channels
+        self._scalers: dict[int, Scaler] = {}
+
+    def example(self, resolution: int, batch: int = 2) -> Tensor:
+        shape = (batch, self.channels, resolution, resolution)
+        return torch.randn(shape, generator=torch.Generator().manual_seed(0))
+
+    def build(self, width: float, resolution: int) -> nn.Module:
+        """A new model in training mode, drawn from torch's random state."""
+        check_width(width)
+        check_resolution(resolution)
+        if self.pretrained and width != 1:
+            raise WidthtuneError(
+                f"Pretrained weights exist only at width 1, not {width:g}. Drop one of the two."
+            )
+        as_given = self.family.fresh or self.pretrained
+        if "width" in self.family.takes or (width == 1 and as_given):
+            return self._stock(width, resolution)
+        if resolution not in self._scalers:
+            with torch.random.fork_rng(devices=[]):  # the same draws follow, cached or not
+                torch.default_generator.manual_seed(0)
+                stock = self._stock(1.0, resolution)
+            # One at a time, as each holds a whole model.
+            self._scalers = {resolution: Scaler(stock, self.example(resolution), self.family.fresh)}
+        try:
+            return self._scalers[resolution].at(width).train()
+        except Unscalable as objection:
+            raise refusal(self.family.name, width, objection) from None
+
+    def _stock(self, width: float, resolution: int) -> nn.Module:
+        family = self.family
+        options = {"width": width, "resolution": resolution, "num_classes": self.num_classes}
+        options |= {"channels": self.channels, "pretrained": self.pretrained}
+        try:
+            model = family.build(**{key: options[key] for key in family.takes})
+        except WidthtuneError:
+            raise
+        except Exception as error:
+            sized = "resolution" in family.takes and resolution != family.resolution
+            offline = self.pretrained and isinstance(error, OSError)
+            remedy = "Check the network and the name" if offline else "Check its arguments"
+            raise (WrongResolution if sized and not offline else WidthtuneError)(
+                f"{family.name} can't be built for {resolution} px: {first_line(error)}. {remedy}."
+            ) from error
+        if "channels" not in family.takes:
+            self._fit_stem(model)
+        output = self._try(model, resolution)
+        if self.num_classes and output.shape[1:] != (self.num_classes,):
+            self._fit_classifier(model, output)
+            if self._try(model, resolution).shape[1:] != (self.num_classes,):
+                raise WidthtuneError(
+                    f"{family.name} gives outputs of shape {tuple(output.shape[1:])} for "
+                    f"{self.num_classes} classes. Let its factory take `num_classes`."
+                )
+        return model.train()
+
+    def _try(self, model: nn.Module, resolution: int) -> Tensor:
+        try:
+            with rehearsal(model):
+                output = main_output(model(self.example(resolution)))
+        except Exception as error:
+            raise WrongResolution(
+                f"{self.family.name} does not run at {resolution} px: {first_line(error)}. "
+                "Choose another resolution."
+            ) from error
+        if len(output) != 2:  # `view(-1, 400)` turns spare positions into images
+            raise WrongResolution(
+                f"{self.family.name} does not run at {resolution} px: it gives {len(output)} "
+                "outputs for 2 images. Choose another resolution."
+            )
+        return output
+
+    def _fit_stem(self, model: nn.Module) -> None:
+        stem = next((part for part in model.modules() if isinstance(part, nn.Conv2d)), None)
+        if stem is None or stem.in_channels == self.channels:
+            return
+        if {stem.in_channels, self.channels} == {1, 3}:
+            self.channels = stem.in_channels  # images are converted instead
+        elif stem.in_channels == 3:
+            stem.in_channels = self.channels
+            stem.weight = nn.Parameter(
+                torch.empty(stem.out_channels, self.channels, *stem.kernel_size)
+            )
+            stem.reset_parameters()
+
+    def _fit_classifier(self, model: nn.Module, output: Tensor) -> None:
+        assert self.num_classes
+        for layer in reversed(list(model.modules())):
+            if isinstance(layer, nn.Linear | nn.Conv2d) and len(layer.weight) == output.shape[-1]:
+                count = "out_features" if isinstance(layer, nn.Linear) else "out_channels"
+                setattr(layer, count, self.num_classes)
+                layer.weight = nn.Parameter(torch.empty(self.num_classes, *layer.weight.shape[1:]))
+                layer.bias = nn.Parameter(torch.empty(self.num_classes))
+                return layer.reset_parameters()
+
+
+def create_model(
+    name: ModelLike,
+    width: float = 1.0,
+    resolution: int | None = None,
+    num_classes: int | None = None,
+    *,
+    channels: int = 3,
+    pretrained: bool = False,
+) -> nn.Module:
+    """A timm name, `torchvision/NAME` or `file.py:factory`, at `width` times its stock width.
+
+    `resolution` defaults to the model's own, and `num_classes` to its own too.
+    """
+    if num_classes is not None and (not isinstance(num_classes, Integral) or num_classes < 1):
+        raise WidthtuneError(f"num_classes must be a whole number from 1, not {num_classes!r}.")
+    family = find_family(name)
+    builder = Builder(family, num_classes, channels, pretrained)
+    return builder.build(width, family.resolution if resolution is None else resolution)

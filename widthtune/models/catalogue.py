@@ -1,0 +1,197 @@
+"""From what the user calls a model to a way of building it at its stock width."""
+
+import copy
+import difflib
+import fnmatch
+import hashlib
+import importlib.util
+import inspect
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import timm
+import torchvision
+from torch import nn
+
+from widthtune.errors import WidthtuneError, first_line
+
+ModelLike = str | nn.Module | Callable[..., nn.Module]
+
+TORCHVISION = "torchvision/"
+USUAL_RESOLUTION = 224
+IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+
+# What factories call the things that we can tell them.
+_SPELLINGS = {
+    "width": ("width",),
+    "num_classes": ("num_classes", "n_classes"),
+    "resolution": ("resolution", "img_size", "image_size"),
+    "channels": ("in_channels", "in_chans"),
+}
+
+
+@dataclass(frozen=True)
+class Family:
+    """`build` takes those of width, num_classes, resolution, channels and pretrained in `takes`."""
+
+    name: str
+    build: Callable[..., nn.Module]
+    takes: frozenset[str]
+    resolution: int = USUAL_RESOLUTION
+    normalisation: tuple[tuple[float, ...], tuple[float, ...]] = IMAGENET
+    fresh: bool = True
+    by_name: bool = True
+    code: str = ""  # a digest of the user's code, so that a changed model is noticed
+
+
+def list_models(pattern: str = "*") -> list[str]:
+    """Model names that match a shell pattern or, if it has no wildcard, contain it."""
+    names = torchvision.models.list_models(module=torchvision.models)
+    pattern = pattern.lower() if set(pattern) & set("*?[") else f"*{pattern.lower()}*"
+    return [
+        name
+        for name in (*timm.list_models(), *(TORCHVISION + name for name in names))
+        if fnmatch.fnmatch(name, pattern)
+        or fnmatch.fnmatch(name.removeprefix(TORCHVISION), pattern)
+    ]
+
+
+def find_family(model: ModelLike) -> Family:
+    if isinstance(model, nn.Module):
+        return _from_instance(model)
+    if callable(model):
+        return _from_factory(getattr(model, "__name__", "factory"), model, by_name=False)
+    if not isinstance(model, str):
+        raise WidthtuneError(f"A model is a name, a factory or an nn.Module, not {model!r}.")
+    path, _, factory = model.rpartition(":")
+    if path.endswith(".py"):
+        return _from_file(Path(path).expanduser().resolve(), factory)
+    if model.endswith(".py"):
+        raise WidthtuneError(f"Name the function or class that builds the model: {model}:NAME.")
+    name, known = model.strip().lower().removeprefix("timm/"), list_models()
+    if name.partition(".")[0] not in known:
+        near = difflib.get_close_matches(name, known, n=4)
+        hint = f"Did you mean {', '.join(near)}? " if near else ""
+        raise WidthtuneError(
+            f"There is no model {model!r}. {hint}`widthtune models` lists them all."
+        )
+    return _from_torchvision(name) if name.startswith(TORCHVISION) else _from_timm(name)
+
+
+def _from_timm(name: str) -> Family:
+    try:
+        config = timm.models.get_pretrained_cfg(name) or timm.models.PretrainedCfg()
+    except RuntimeError as error:
+        tags = ", ".join(timm.list_pretrained(name.partition(".")[0] + ".*")) or "none"
+        raise WidthtuneError(f"There are no weights {name!r}. That model has: {tags}.") from error
+    own = config.input_size[-1]
+
+    def build(
+        resolution: int, num_classes: int | None, channels: int, pretrained: bool
+    ) -> nn.Module:
+        options: dict[str, Any] = {"num_classes": num_classes, "in_chans": channels}
+        if config.fixed_input_size and resolution != own:
+            options["img_size"] = resolution
+        return timm.create_model(name, pretrained=pretrained, **options)
+
+    takes = frozenset(inspect.signature(build).parameters)
+    return Family(name, build, takes, own, (config.mean, config.std))
+
+
+def _from_torchvision(name: str) -> Family:
+    short = name.removeprefix(TORCHVISION)
+    if "." in short:
+        raise WidthtuneError(f"torchvision's models take no tag: use {name.partition('.')[0]}.")
+    own = 299 if short == "inception_v3" else USUAL_RESOLUTION
+
+    def build(resolution: int, num_classes: int | None, pretrained: bool) -> nn.Module:
+        options: dict[str, Any] = {}
+        if pretrained:
+            options["weights"] = "DEFAULT"
+        elif num_classes is not None:
+            options["num_classes"] = num_classes
+        if short in ("googlenet", "inception_v3") and not pretrained:
+            options["init_weights"] = True  # their default, which warns unless it is spelled out
+        if short.startswith("vit"):
+            options["image_size"] = resolution
+        if short.startswith("maxvit"):
+            options["input_size"] = (resolution, resolution)
+        return torchvision.models.get_model(short, **options)
+
+    return Family(name, build, frozenset(inspect.signature(build).parameters), own)
+
+
+def _from_instance(model: nn.Module) -> Family:
+    own = getattr(model, "pretrained_cfg", {}).get("input_size", [USUAL_RESOLUTION])[-1]
+    return Family(
+        type(model).__name__,
+        lambda: copy.deepcopy(model).cpu().float(),
+        frozenset(),
+        own,
+        fresh=False,
+        by_name=False,
+        code=_digest(type(model)),
+    )
+
+
+def _from_factory(name: str, factory: Callable[..., nn.Module], by_name: bool) -> Family:
+    parameters = inspect.signature(factory).parameters
+    words = {
+        ours: word for ours, words in _SPELLINGS.items() for word in words if word in parameters
+    }
+    default = parameters["width"].default if "width" in words else None
+    if isinstance(default, int) and default > 4:
+        del words["width"]  # a count of channels, as in `width=64`, and no multiplier
+    own = parameters[words["resolution"]].default if "resolution" in words else None
+
+    def build(**options: Any) -> nn.Module:
+        given = {words[key]: value for key, value in options.items() if value is not None}
+        model = factory(**given)
+        if not isinstance(model, nn.Module):
+            raise WidthtuneError(f"{name} returned a {type(model).__name__}; return an nn.Module.")
+        # A factory may hand out one instance again and again.
+        return copy.deepcopy(model).cpu()
+
+    own = own if isinstance(own, int) else USUAL_RESOLUTION
+    return Family(name, build, frozenset(words), own, by_name=by_name, code=_digest(factory))
+
+
+def _digest(thing: Any) -> str:
+    try:
+        return hashlib.sha256(inspect.getsource(thing).encode()).hexdigest()
+    except (OSError, TypeError):  # typed at a prompt
+        return ""
+
+
+def _from_file(path: Path, name: str) -> Family:
+    if not path.is_file():
+        raise WidthtuneError(f"There is no file {path}. Give the model as path/to/file.py:factory.")
+    code = hashlib.sha256(path.read_bytes()).hexdigest()
+    module = _import(path, code)
+    if not callable(factory := getattr(module, name, None)) or isinstance(factory, nn.Module):
+        own = [k for k, v in vars(module).items() if getattr(v, "__module__", 0) == module.__name__]
+        raise WidthtuneError(
+            f"{path.name} has no function or class {name!r}. It has: {', '.join(own) or 'none'}."
+        )
+    return replace(_from_factory(f"{path}:{name}", factory, by_name=True), code=code)
+
+
+@cache
+def _import(path: Path, code: str) -> Any:
+    spec = importlib.util.spec_from_file_location(f"{path.stem}_{code[:8]}", path)
+    assert spec and spec.loader
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    sys.path.insert(0, str(path.parent))  # as when it is run, so that it finds its neighbours
+    try:
+        spec.loader.exec_module(module)
+    except Exception as error:
+        raise WidthtuneError(
+            f"{path} fails when imported: {type(error).__name__}: {first_line(error)}. Mend the file."
+        ) from error
+    finally:
+        sys.path.remove(str(path.parent))
+    return module

@@ -1,0 +1,164 @@
+"""Make a network narrower or wider, and check the result call by call against the plan."""
+
+import copy
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from itertools import product
+
+from numbers import Real
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from widthtune.errors import WidthtuneError, first_line
+from widthtune.flow import Flow, module_stack, tensors
+from widthtune.models.attributes import update_attributes
+from widthtune.models.axes import OUTPUT, TABLE, Axes, Couplings, varying_axes
+from widthtune.models.initialise import initialise
+from widthtune.models.sizing import Unscalable, Widths
+
+NARROWEST, WIDEST = 1 / 16, 4.0
+
+
+def check_width(width: float) -> None:
+    if not isinstance(width, Real) or not NARROWEST <= width <= WIDEST:
+        raise WidthtuneError(
+            f"A width is a multiple of the stock model's, from {NARROWEST:g} to {WIDEST:g}, "
+            f"not {width!r}. Half as wide is 0.5."
+        )
+
+
+class _Calls(Flow[None]):
+    """Hands the outputs of each torch call to a function."""
+
+    def __init__(self, listener: Callable[[list[Tensor]], None]) -> None:
+        super().__init__()
+        self.listener = listener
+
+    def step(
+        self, op: str, args: Sequence[Any], kwargs: Mapping[str, Any], outputs: list[Tensor]
+    ) -> None:
+        self.listener(outputs)
+
+
+@contextmanager
+def rehearsal(model: nn.Module) -> Iterator[list[str]]:
+    """Training mode, which reaches auxiliary heads, with no lasting effect on buffers or seeds."""
+    modes = {module: module.training for module in model.modules()}
+    buffers = [(buffer, buffer.clone()) for buffer in model.buffers()]
+    with (
+        torch.random.fork_rng(devices=[]),
+        torch.no_grad(),
+        sdpa_kernel(SDPBackend.MATH),
+        module_stack(model) as running,
+    ):
+        torch.default_generator.manual_seed(0)  # both passes must drop the same blocks
+        model.train()
+        yield running
+        for buffer, saved in buffers:
+            buffer.copy_(saved)
+    for module, mode in modes.items():
+        module.training = mode
+
+
+class Scaler:
+    """Studies `model` once, then builds it at any width. It takes the model for its own."""
+
+    def __init__(self, model: nn.Module, example: Tensor, fresh: bool) -> None:
+        self.model, self.fresh = model, fresh
+        self.example = torch.cat([example[:1]] * 2)  # BatchNorm needs two
+        self.calls: list[list[Axes]] = []
+        with rehearsal(model) as running:
+            couplings = self.couplings = Couplings(running)
+            couplings.start(self.example)
+            self.state = [(tensor, couplings.label(tensor)) for tensor in model.parameters()]
+            for name, buffer in model.named_buffers():
+                axes = couplings.label(buffer)
+                self.state.append((buffer, axes))
+                if not name.endswith(("running_mean", "running_var")):
+                    couplings.pin((axes[dim] for dim in varying_axes(buffer)), TABLE)
+            with couplings, _Calls(lambda made: self.calls.append([*map(couplings.of, made)])):
+                outputs = model(self.example)
+            for output in tensors(outputs):
+                couplings.pin(couplings.of(output), OUTPUT)
+            couplings.release()
+
+    def at(self, width: float) -> nn.Module:
+        """Raises Unscalable, with the objection to the preferred plan, if no plan passes."""
+        objections = []
+        for outermost, any_name in product((False, True), repeat=2):
+            try:
+                widths = Widths(self.couplings, outermost)
+                sizes = widths.at(width)
+                model = self._resized(sizes)
+                update_attributes(model, widths, sizes, any_name)
+                # Plans that fail must not move the random state.
+                with torch.random.fork_rng(devices=[]):
+                    initialise(model, self.model, self.fresh)
+                    drawn = torch.get_rng_state()
+                self._check(model, sizes)
+            except Unscalable as objection:
+                objections.append(objection)
+            else:
+                torch.set_rng_state(drawn)
+                return model
+        raise objections[0]
+
+    def _resized(self, sizes: list[int]) -> nn.Module:
+        replacements: dict[int, Any] = {}
+        for old, axes in self.state:
+            new = old.new_empty([sizes[axis] for axis in axes])
+            is_parameter = isinstance(old, nn.Parameter)
+            replacements[id(old)] = nn.Parameter(new, old.requires_grad) if is_parameter else new
+        return copy.deepcopy(self.model, replacements)
+
+    def _check(self, model: nn.Module, sizes: list[int]) -> None:
+        planned = iter(self.calls)
+
+        def compare(outputs: list[Tensor]) -> None:
+            due = [tuple(sizes[axis] for axis in axes) for axes in next(planned, [])]
+            if (made := [tuple(output.shape) for output in outputs]) != due:
+                raise ValueError(f"it makes shapes {made} where {due} are due")
+
+        with rehearsal(model) as running:
+            try:
+                with _Calls(compare):
+                    model(self.example)
+                if next(planned, None) is not None:
+                    raise ValueError("it takes another path")
+            except Exception as error:
+                reason = f"has a size written into its code ({first_line(error)})"
+                raise Unscalable(running[-1], reason) from error
+
+
+def refusal(name: str, width: float, objection: Unscalable) -> WidthtuneError:
+    return WidthtuneError(
+        f"{name} can't be scaled to width {width:g}: {objection}. "
+        "Choose another width, or write a factory that takes `width` and scales the model itself."
+    )
+
+
+def scale_width(module: nn.Module, width: float, example_input: Tensor) -> nn.Module:
+    """A new, freshly initialised `module` whose hidden layers are `width` times as wide.
+
+    `example_input` is a batch that the module accepts. The shapes of the input and the output
+    stay as they are, and `module` is not changed.
+    """
+    check_width(width)
+    if not isinstance(module, nn.Module) or not isinstance(example_input, Tensor):
+        raise WidthtuneError("scale_width takes an nn.Module, a width and a tensor, in that order.")
+    name = type(module).__name__
+    try:
+        scaler = Scaler(copy.deepcopy(module).cpu(), example_input.detach().cpu(), fresh=False)
+    except Exception as error:
+        raise WidthtuneError(
+            f"{name} does not run on an input of shape {tuple(example_input.shape)}: "
+            f"{first_line(error)}. Pass a batch that it accepts."
+        ) from error
+    try:
+        return scaler.at(width).to(example_input.device)
+    except Unscalable as objection:
+        raise refusal(name, width, objection) from None

@@ -1,0 +1,1 @@
+"""Measure how much of each layer's width carries its variance."""

@@ -1,0 +1,146 @@
+"""SaturationTracker: running moments of each layer's outputs, read out as a profile."""
+
+import threading
+from collections import Counter
+
+import torch
+from torch import Tensor, distributed, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from widthtune.errors import WidthtuneError
+from widthtune.saturation.moments import Moments, dimension
+from widthtune.saturation.profile import Layer, Profile, Skipped
+from widthtune.saturation.roles import OUTPUT
+from widthtune.saturation.taps import Taps
+
+# A layer's first batch gives this many positions and its n-th an n-th of them, weighted to stand
+# for the whole batch. The estimate is then as good after one batch as after a thousand.
+ROWS_PER_CHANNEL = 16
+FIRST_ROWS = 16384
+FEWEST_ROWS = 64
+
+
+class SaturationTracker(Taps):
+    """Measures saturation during any forward passes made inside its `with` block.
+
+    `delta` is the share of the variance to explain. `exact` uses every position instead of a
+    sample. `every_layer` also measures shortcuts, gates and the head's hidden layers.
+    """
+
+    def __init__(
+        self,
+        model: nn.Module,
+        delta: float = 0.99,
+        *,
+        exact: bool = False,
+        every_layer: bool = False,
+    ) -> None:
+        super().__init__(model)
+        if not 0 < delta <= 1:
+            raise WidthtuneError(f"delta is {delta}, but must be above 0 and at most 1. Try 0.99.")
+        self.delta, self.exact, self.every_layer = delta, exact, every_layer
+        self.history: list[Profile] = []
+        self._groups = [
+            part.process_group
+            for part in model.modules()
+            if isinstance(part, DistributedDataParallel)
+        ]
+        self._lock = threading.Lock()
+        self._moments: dict[tuple[str, torch.device], Moments] = {}
+        self._batches: Counter[str] = Counter()
+        self._generators: dict[torch.device, torch.Generator] = {}
+        self._profile: Profile | None = None
+
+    def _counts(self, name: str) -> bool:
+        role = self.roles.get(name)
+        return role is None or (self.every_layer and role != OUTPUT)
+
+    def visit(self, name: str, features: Tensor) -> None:
+        if not self._counts(name):
+            return
+        with self._lock:
+            rows = self._sample(name, features.detach())
+        weight = features.numel() / features.shape[-1]
+        self.once_roles_are_known(lambda: self._add(name, rows, weight))
+
+    def _sample(self, name: str, features: Tensor) -> Tensor:
+        """Rows of `features`, copied, since an in-place operation may follow."""
+        width, device = features.shape[-1], features.device
+        total = features.numel() // width
+        self._batches[name] += 1
+        wanted = max(FEWEST_ROWS, max(FIRST_ROWS, ROWS_PER_CHANNEL * width) // self._batches[name])
+        if self.exact or total <= wanted:
+            return features.clone(memory_format=torch.contiguous_format).view(total, width)
+        if device not in self._generators:
+            self._generators[device] = torch.Generator(device).manual_seed(0)
+        # One position from each of `wanted` equal stretches, so that every image has its share.
+        edges = torch.arange(wanted + 1, device=device) * total // wanted
+        draws = torch.randint(1 << 30, (wanted,), device=device, generator=self._generators[device])
+        picks, index = edges[:-1] + draws % edges.diff(), []
+        if features.is_contiguous():
+            return features.view(total, width).index_select(0, picks)
+        for size in reversed(features.shape[:-1]):
+            index.append(picks % size)
+            picks = picks // size
+        return features[tuple(reversed(index))]
+
+    def _add(self, name: str, rows: Tensor, weight: float) -> None:
+        if not self._counts(name):
+            return
+        with self._lock, torch.autocast(rows.device.type, enabled=False):
+            if (name, rows.device) not in self._moments:
+                self._moments[name, rows.device] = Moments.empty(rows.shape[1], rows.device)
+            self._moments[name, rows.device].add(rows, weight)
+            self._profile = None
+
+    def moments(self) -> dict[str, Moments]:
+        """Each measured layer's moments, merged over devices and DDP ranks."""
+        with self._lock:
+            parts = [(name, moments.cpu()) for (name, _), moments in self._moments.items()]
+        if self._groups:
+            ranks: list[list[tuple[str, Moments]]] = [[]] * self._groups[0].size()
+            distributed.all_gather_object(ranks, parts, group=self._groups[0])
+            parts = [part for rank in ranks for part in rank]
+        merged: dict[str, Moments] = {}
+        for name, moments in parts:
+            if name in merged:
+                merged[name].merge(moments)
+            else:
+                merged[name] = moments
+        return merged
+
+    def profile(self) -> Profile:
+        """The profile of all passes since the last `reset`. Under DDP, every rank must call it."""
+        if self._profile is None or self._groups:
+            self._profile = self._read(self.moments())
+        return self._profile
+
+    def _read(self, moments: dict[str, Moments]) -> Profile:
+        layers, skipped, diverged = [], [], False
+        for name in {**self.roles, **dict.fromkeys(self.names.values())}:
+            found = moments.get(name)
+            if not self._counts(name):
+                reason = str(self.roles[name])
+            elif found is None:
+                reason = "not called"
+            elif not found.scatter.isfinite().all():
+                reason, diverged = "not finite: the network has diverged", True
+            elif found.count <= len(found.mean):
+                reason = f"too few observations: {found.count} for {len(found.mean)} channels"
+            elif found.scatter.trace() <= 0:
+                reason = "constant output"
+            else:
+                eigenvalues = torch.linalg.eigvalsh(found.scatter).numpy()
+                layers.append(Layer(name, len(found.mean), dimension(eigenvalues, self.delta)))
+                continue
+            skipped.append(Skipped(name, reason))
+        return Profile(tuple(layers), tuple(skipped), diverged)
+
+    def reset(self) -> None:
+        """End an epoch: add its profile to `history`, if it saw anything, and start afresh."""
+        if self._moments or self._groups:
+            self.history.append(self.profile())
+        with self._lock:
+            self._moments.clear()
+            self._batches.clear()
+            self._profile = None

@@ -1,0 +1,1 @@
+"""The one training loop, for short runs and full ones."""

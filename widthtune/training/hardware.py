@@ -1,0 +1,91 @@
+"""Choose the device and the precision, and set torch up for one run only."""
+
+import ctypes
+import platform
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+import torch
+
+from widthtune.errors import WidthtuneError, first_line
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_ONE_RUN = threading.RLock()  # torch's random state belongs to the whole process
+
+
+def pick_device(name: str | torch.device | None = None) -> torch.device:
+    if name in (None, "auto"):
+        cuda, mps = torch.cuda.is_available(), torch.backends.mps.is_available()
+        name = "cuda" if cuda else "mps" if mps else "cpu"
+    try:
+        device = torch.device(str(name).lower())
+        torch.ones(1, device=device).item()
+    except (RuntimeError, AssertionError, ImportError) as error:
+        raise WidthtuneError(
+            f"The device {str(name)!r} can't be used: {first_line(error)}. Choose cpu, cuda, "
+            "cuda:N or mps, or leave it out."
+        ) from error
+    return device
+
+
+def fast_bfloat16(device: torch.device) -> bool:
+    """Whether the hardware multiplies in bfloat16. Elsewhere it is emulated, and slower."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device)[0] >= 8
+    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+
+
+def describe(device: torch.device) -> str:
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device)
+    threads = torch.get_num_threads()
+    return f"CPU, {threads} thread{'s' * (threads > 1)}" if device.type == "cpu" else device.type
+
+
+def random_state(device: torch.device) -> torch.Tensor:
+    if device.type == "cpu":
+        return torch.get_rng_state()
+    return torch.get_device_module(device).get_rng_state(device)
+
+
+def set_random_state(device: torch.device, state: torch.Tensor) -> None:
+    if device.type == "cpu":
+        torch.set_rng_state(state)
+    else:
+        torch.get_device_module(device).set_rng_state(state, device)
+
+
+@contextmanager
+def seeded(seed: int, device: torch.device) -> Iterator[None]:
+    """A repeatable stretch of work, after which the caller's settings are as they were."""
+    cudnn = torch.backends.cudnn
+    with _ONE_RUN, ExitStack() as restore, torch.inference_mode(False), torch.enable_grad():
+        for place in {torch.device("cpu"), device}:
+            restore.callback(set_random_state, place, random_state(place))
+            set_random_state(place, torch.Generator(place).manual_seed(seed).get_state())
+        for flag, value in (("deterministic", True), ("benchmark", False)):
+            restore.callback(setattr, cudnn, flag, getattr(cudnn, flag))
+            setattr(cudnn, flag, value)
+        yield
+
+
+@contextmanager
+def reused_memory() -> Iterator[None]:
+    """Have glibc keep freed activations for the next step.
+
+    Left alone, it returns large blocks to the system, which must then clear every page again.
+    """
+    if platform.libc_ver()[0] != "glibc":
+        yield
+        return
+    libc = ctypes.CDLL(None)
+    libc.mallopt(_M_MMAP_THRESHOLD, 1 << 30)
+    libc.mallopt(_M_TRIM_THRESHOLD, (1 << 31) - 1)
+    try:
+        yield
+    finally:
+        # Where glibc's own adjustment ends in a process that has used large tensors.
+        libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        libc.mallopt(_M_TRIM_THRESHOLD, 64 << 20)
+        libc.malloc_trim(0)

@@ -1,0 +1,125 @@
+"""Train, then score and read saturation."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from widthtune.data.batches import Batches
+from widthtune.data.images import Split
+from widthtune.flow import main_output
+from widthtune.saturation.profile import Profile
+from widthtune.saturation.tracker import SaturationTracker
+from widthtune.training.hardware import fast_bfloat16
+from widthtune.training.recipe import LABEL_SMOOTHING, NORM_MOMENTUM, Recipe
+
+PROFILE_IMAGES = 2048
+_CHECK_EVERY = 25
+
+
+class Diverged(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Score:
+    accuracy: float
+    balanced_accuracy: float  # the mean over classes, which guessing the largest does not win
+    error: float  # the standard error of that, from the number of validation images
+
+
+def _autocast(device: torch.device) -> torch.autocast:
+    return torch.autocast(device.type, torch.bfloat16, enabled=fast_bfloat16(device))
+
+
+class Trainer:
+    def __init__(self, model: nn.Module, batches: Batches, recipe: Recipe, seed: int) -> None:
+        self.model, self.batches, self.recipe, self.seed = model, batches, recipe, seed
+        self.device, self.step = batches.device, 0
+        self.layout = self._choose_layout()
+        for part in model.modules():
+            # Slow statistics would still describe the untrained network when a short run ends.
+            if isinstance(part, nn.modules.batchnorm._BatchNorm):
+                part.momentum = max(part.momentum or 0, NORM_MOMENTUM)
+        parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
+        self.optimizer: torch.optim.Optimizer
+        if recipe.optimizer == "sgd":
+            self.optimizer = torch.optim.SGD(
+                parameters, recipe.lr, momentum=0.9, weight_decay=5e-4, nesterov=True, fused=True
+            )
+        else:
+            self.optimizer = torch.optim.AdamW(parameters, recipe.lr, weight_decay=0.05, fused=True)
+
+    def _choose_layout(self) -> torch.memory_format:
+        """Channels-last, unless the model's own code has a `view` that can't take it."""
+        self.model.to(self.device).eval()
+        probe = next(self.batches.plain(self.batches.images.train, 2))
+        for layout in (torch.channels_last, torch.contiguous_format):
+            for parameter in self.model.parameters():
+                if parameter.ndim == 4:
+                    parameter.data = torch.empty_like(parameter, memory_format=layout).copy_(
+                        parameter.data
+                    )
+            with suppress(RuntimeError), torch.no_grad():
+                self.model(probe.contiguous(memory_format=layout))
+                break
+        return layout
+
+    def _logits(self, batch: Tensor) -> Tensor:
+        with _autocast(self.device):
+            return main_output(self.model(batch.contiguous(memory_format=self.layout))).float()
+
+    def train(self, after_step: Callable[[], None]) -> None:
+        """Go on from `self.step` to the end of the recipe. Raises Diverged."""
+        recipe, steps = self.recipe, range(self.step, self.recipe.steps)
+        self.model.train()
+        for batch, labels in self.batches.augmented(
+            recipe.batch_size, self.seed, steps, recipe.shift, recipe.flip
+        ):
+            self.optimizer.param_groups[0]["lr"] = recipe.rate(self.step)
+            loss = functional.cross_entropy(
+                self._logits(batch), labels, label_smoothing=LABEL_SMOOTHING
+            )
+            loss.backward()
+            self.optimizer.step()
+            self.optimizer.zero_grad()
+            self.step += 1
+            # Reading the loss makes a GPU wait, so it is done now and then.
+            if self.step % _CHECK_EVERY == 0 and not loss.isfinite():
+                raise Diverged
+            after_step()
+
+    @torch.no_grad()
+    def _predict(self, split: Split) -> Iterator[Tensor]:
+        self.model.eval()
+        for batch in self.batches.plain(split, self.recipe.batch_size):
+            logits = self._logits(batch)
+            yield logits.argmax(1).masked_fill(~logits.isfinite().all(1), -1)
+
+    def score(self) -> Score:
+        val = self.batches.images.val
+        predictions = torch.cat(list(self._predict(val))).cpu().numpy()
+        if (predictions < 0).any():
+            raise Diverged
+        return score(predictions == val.labels, val.labels)
+
+    def profile(self) -> Profile:
+        """Read after training, in evaluation mode, from a sample of the training images."""
+        train = self.batches.images.train
+        chosen = np.random.default_rng(0).permutation(len(train.rows))[:PROFILE_IMAGES]
+        with SaturationTracker(self.model) as tracker:
+            for _ in self._predict(Split(train.rows[chosen], train.labels[chosen])):
+                pass
+        return tracker.profile()
+
+
+def score(correct: np.ndarray, labels: np.ndarray) -> Score:
+    counts = np.bincount(labels)
+    hits, counts = np.bincount(labels, correct)[counts > 0], counts[counts > 0]
+    smoothed = (hits + 0.5) / (counts + 1)  # a class with all right, or all wrong, is not certain
+    error = np.sqrt((smoothed * (1 - smoothed) / counts).sum()) / len(counts)
+    return Score(float(correct.mean()), float((hits / counts).mean()), float(error))

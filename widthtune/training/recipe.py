@@ -1,0 +1,47 @@
+"""How a model is trained. Short runs and full ones differ in nothing else."""
+
+from dataclasses import dataclass
+from math import cos, pi
+from typing import Literal
+
+from torch import nn
+
+Optimizer = Literal["adamw", "sgd"]
+
+SHORT_STEPS = 300
+BATCH_SIZE = 64
+SHIFT = 0.125
+WARM_UP = 0.3
+LABEL_SMOOTHING = 0.1
+NORM_MOMENTUM = 0.1
+
+# Peak rates for AdamW: in a short run, and in full.
+_RATES = {"batch norm": (0.01, 0.003), "other": (0.002, 0.001), "pretrained": (0.001, 0.0005)}
+_SGD_PER_ADAMW = 30
+
+
+@dataclass(frozen=True)
+class Recipe:
+    steps: int
+    lr: float
+    optimizer: Optimizer = "adamw"
+    batch_size: int = BATCH_SIZE
+    shift: float = SHIFT
+    flip: bool = True
+
+    def rate(self, step: int) -> float:
+        """One cycle: up from a 25th of the peak, then down to nothing, both along a cosine."""
+        done = step / self.steps
+        if done < WARM_UP:
+            return self.lr * (1 - 0.48 * (1 + cos(pi * done / WARM_UP)))
+        return self.lr * (1 + cos(pi * (done - WARM_UP) / (1 - WARM_UP))) / 2
+
+
+def peak_rate(
+    model: nn.Module, pretrained: bool, full: bool, optimizer: Optimizer = "adamw"
+) -> float:
+    """Only networks with BatchNorm throughout bear the rate at which the band was measured."""
+    norms = sum(isinstance(part, nn.modules.batchnorm._BatchNorm) for part in model.modules())
+    layers = sum(isinstance(part, nn.Conv2d | nn.Linear) for part in model.modules())
+    kind = "pretrained" if pretrained else "batch norm" if 2 * norms >= layers else "other"
+    return _RATES[kind][full] * (_SGD_PER_ADAMW if optimizer == "sgd" else 1)

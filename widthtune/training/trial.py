@@ -1,0 +1,124 @@
+"""One run from plain data to plain data, so that it can happen in any process."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import torch
+
+from widthtune.data.batches import Batches, Preprocess
+from widthtune.data.images import Images
+from widthtune.errors import WidthtuneError, first_line
+from widthtune.models.builder import Builder
+from widthtune.saturation.profile import Layer, Profile, Tail
+from widthtune.training.hardware import reused_memory, seeded
+from widthtune.training.loop import Diverged, Trainer
+from widthtune.training.recipe import Recipe
+
+RETRIES = 2
+
+
+@dataclass(frozen=True)
+class Run:
+    width: float
+    resolution: int
+    recipe: Recipe
+    seed: int
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A finished run. `recipe` is the one that worked; a failed run has no figures."""
+
+    run: Run
+    recipe: Recipe
+    seconds: float
+    accuracy: float | None = None
+    balanced_accuracy: float | None = None
+    error: float | None = None
+    profile: Profile = Profile(())
+    failure: str | None = None
+
+    @property
+    def width(self) -> float:
+        return self.run.width
+
+    @property
+    def resolution(self) -> int:
+        return self.run.resolution
+
+    @property
+    def steps(self) -> int:
+        return self.recipe.steps
+
+    @property
+    def mean_saturation(self) -> float | None:
+        return self.profile.mean if self.profile.layers else None
+
+    @property
+    def layers(self) -> tuple[Layer, ...]:
+        return self.profile.layers
+
+    @property
+    def tails(self) -> list[Tail]:
+        return self.profile.tails
+
+
+def make_trainer(builder: Builder, images: Images, run: Run, device: torch.device) -> Trainer:
+    """Call it, and use the trainer, inside `seeded`."""
+    model = builder.build(run.width, run.resolution)
+    mean, std = images.mean, images.std
+    if builder.pretrained and len(mean) == 3:
+        mean, std = builder.family.normalisation
+    side = images.pixels.shape[1]
+    preprocess = Preprocess(run.resolution, side, images.fit, mean, std, builder.channels)
+    return Trainer(model, Batches(images, preprocess, device), run.recipe, run.seed)
+
+
+def out_of_memory(error: BaseException) -> bool:
+    words = ("out of memory", "can't allocate memory", "not enough memory")
+    return isinstance(error, MemoryError) or any(word in str(error).lower() for word in words)
+
+
+def run_trial(
+    builder: Builder,
+    images: Images,
+    run: Run,
+    device: torch.device,
+    on_step: Callable[[float], None] = lambda share: None,
+) -> Trial:
+    """After a divergence it tries a lower rate, and after running out of memory a smaller batch."""
+    start, recipe = time.perf_counter(), run.recipe
+    for _ in range(1 + RETRIES):
+        try:
+            trial = _attempt(builder, images, replace(run, recipe=recipe), device, on_step)
+            return replace(trial, run=run, seconds=round(time.perf_counter() - start, 2))
+        except Diverged:
+            failure, recipe = "diverged", replace(recipe, lr=recipe.lr / 4)
+        except (RuntimeError, MemoryError) as error:
+            if not out_of_memory(error):
+                raise WidthtuneError(
+                    f"{builder.family.name} fails in training at width {run.width:g} and "
+                    f"{run.resolution} px: {first_line(error)}. Check that it trains on its own."
+                ) from error
+            failure, recipe = (
+                "out of memory",
+                replace(recipe, batch_size=max(2, recipe.batch_size // 2)),
+            )
+    return Trial(run, run.recipe, round(time.perf_counter() - start, 2), failure=failure)
+
+
+def _attempt(
+    builder: Builder,
+    images: Images,
+    run: Run,
+    device: torch.device,
+    on_step: Callable[[float], None],
+) -> Trial:
+    with seeded(run.seed, device), reused_memory():
+        trainer = make_trainer(builder, images, run, device)
+        trainer.train(lambda: on_step(trainer.step / run.recipe.steps))
+        score, profile = trainer.score(), trainer.profile()
+    if profile.diverged:
+        raise Diverged
+    return Trial(run, run.recipe, 0, score.accuracy, score.balanced_accuracy, score.error, profile)
