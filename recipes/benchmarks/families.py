@@ -14,9 +14,9 @@ from collections import defaultdict
 import timm
 import torch
 import torchvision
+from machine import REPORTS, append_row
 
 import widthtune
-from machine import REPORTS, append_row
 from widthtune.flow import main_output
 from widthtune.models.catalogue import find_family
 from widthtune.models.cost import count_params
@@ -25,7 +25,10 @@ ROWS = REPORTS / "families.csv"
 
 
 def families():
-    found = {f"timm/{module}": timm.list_models(module=module) for module in timm.list_modules()}
+    found = {
+        f"timm/{module}": timm.list_models(module=module, exclude_filters="test_*")
+        for module in timm.list_modules()
+    }
     found = defaultdict(list, found)
     for name in torchvision.models.list_models(module=torchvision.models):
         module = torchvision.models.get_model_builder(name).__module__.rpartition(".")[2]
@@ -41,11 +44,22 @@ def size(name):
         return count_params(timm.create_model(name, num_classes=10))
 
 
-def check(name, width, stock):
-    resolution = find_family(name).resolution
-    model = widthtune.create_model(name, width, num_classes=10)
+def stock_model(name):
+    """At 128 px, which is quicker, if the model takes that."""
+    try:
+        return 128, count_params(widthtune.create_model(name, 1, 128, 10))
+    except widthtune.WidthtuneError:
+        return find_family(name).resolution, count_params(widthtune.create_model(name, 1, None, 10))
+
+
+def check(name, width, resolution, stock):
+    model = widthtune.create_model(name, width, resolution, 10)
     with widthtune.SaturationTracker(model) as tracker:
         logits = main_output(model(torch.randn(2, 3, resolution, resolution)))
+        for _ in range(8):  # wide layers need more observations than two images give
+            if not tracker.profile().layers:
+                with torch.no_grad():
+                    model(torch.randn(4, 3, resolution, resolution))
     assert logits.shape == (2, 10) and logits.isfinite().all(), "forward"
     torch.nn.functional.cross_entropy(logits, torch.tensor([0, 1])).backward()
     gradients = [p.grad for p in model.parameters() if p.grad is not None]
@@ -67,18 +81,15 @@ def main():
         if family in known and "--again" not in sys.argv:
             continue
         name = known.get(family) or min(names, key=size)
-        row = {"family": family, "model": name}
+        resolution, params = stock_model(name)
+        row = {"family": family, "model": name, "resolution": resolution, "params": params}
         for width in (0.5, 2):
             try:
-                row["params"] = row.get("params") or count_params(
-                    widthtune.create_model(name, num_classes=10)
-                )
-                result = check(name, width, row["params"])
+                result = check(name, width, resolution, params)
             except widthtune.WidthtuneError as error:
                 result = f"refused: {error}", "", ""
             except Exception as error:
                 result = f"FAILED: {error!r}"[:200], "", ""
-            row.setdefault("params", "")
             row |= dict(
                 zip((f"{c}_{width}" for c in ("result", "tracked", "ratio")), result, strict=True)
             )

@@ -17,18 +17,17 @@ from pathlib import Path
 
 import torch
 from filelock import FileLock, Timeout
-
 from machine import REPORTS, append_row, processor
+
 from widthtune.data.images import prepare
 from widthtune.data.opening import open_source
 from widthtune.models.builder import Builder
 from widthtune.models.catalogue import find_family
 from widthtune.models.cost import count_macs, count_params
-from widthtune.training.recipe import BATCH_SIZE, SHORT_STEPS, Recipe, peak_rate
+from widthtune.training.recipe import BATCH_SIZE, SAMPLE, SHORT_STEPS, Recipe, peak_rate
 from widthtune.training.trial import Run, run_trial
 
 ROWS = REPORTS / "sweep.csv"
-SAMPLE = (10_000, 4_000)
 
 
 @dataclass(frozen=True)

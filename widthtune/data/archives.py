@@ -2,6 +2,7 @@
 
 import hashlib
 import lzma
+import os
 import shutil
 import tarfile
 import zipfile
@@ -80,6 +81,7 @@ def unpacked(archive: Path, progress: Progress) -> Path:
     """The user's archive as a folder in the cache; a changed archive gets a new one."""
     status = archive.stat()
     key = hashlib.sha256(repr((archive, status.st_size, status.st_ctime_ns)).encode()).hexdigest()
-    target = cache.home() / "unpacked" / key[:32]
+    target = cache.home() / cache.UNPACKED / key[:32]
     unpack(archive, target, progress)
+    os.utime(target)  # marks it as in use
     return target

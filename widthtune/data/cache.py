@@ -4,6 +4,7 @@ import mmap
 import os
 import shutil
 import tempfile
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -17,6 +18,8 @@ from widthtune.errors import WidthtuneError
 from widthtune.files import writing
 
 DEFAULT_GB = 10.0
+UNPACKED = "unpacked"
+_DAY = 24 * 3600
 
 Index = dict[str, np.ndarray]
 
@@ -37,22 +40,41 @@ def _limit() -> float:
         raise WidthtuneError(f"WIDTHTUNE_CACHE_GB is {setting!r}; set it to a number.") from None
 
 
-def shrink(limit: float) -> int:
-    """Remove the least recently used entries until the rest fit. Returns the bytes freed."""
+def _entries() -> list[tuple[float, int, Path]]:
+    """When each entry was last used, and its size."""
     entries = []
-    for pixels in _folder().glob("*.pixels"):
-        with suppress(FileNotFoundError):  # another run got there first
-            status = pixels.stat()
-            entries.append((status.st_mtime, status.st_size, pixels))
-    excess, freed = sum(size for _, size, _ in entries) - limit, 0
-    for _, size, pixels in sorted(entries):
-        if freed < excess:
-            # A run that has the file open keeps reading it; Windows refuses instead.
-            with suppress(Timeout, PermissionError), FileLock(pixels.with_suffix(".lock"), 0):
-                pixels.with_suffix(".npz").unlink(missing_ok=True)
-                pixels.unlink(missing_ok=True)
-                freed += size
-    return freed
+    for path in (*_folder().glob("*.pixels"), *(home() / UNPACKED).glob("[!.]*")):
+        with suppress(FileNotFoundError):  # another run removed it
+            files = [path] if path.is_file() else path.rglob("*")
+            entries.append((path.stat().st_mtime, sum(f.lstat().st_size for f in files), path))
+    return sorted(entries)
+
+
+def used_bytes() -> int:
+    return sum(length for _, length, _ in _entries())
+
+
+def shrink(limit: float, spare_recent: bool = False) -> None:
+    """Remove the least recently used entries until the rest fit.
+
+    A run keeps reading decoded images that are removed, but not an unpacked archive, so with
+    `spare_recent` those used within a day stay.
+    """
+    entries = _entries()
+    excess = sum(length for _, length, _ in entries) - limit
+    for used, length, path in entries:
+        if excess <= 0:
+            break
+        with suppress(Timeout, OSError):  # being written or, on Windows, open
+            if path.is_file():
+                with FileLock(path.with_suffix(".lock"), 0):
+                    path.with_suffix(".npz").unlink(missing_ok=True)
+                    path.unlink()
+            elif spare_recent and time.time() - used < _DAY:
+                continue
+            else:  # renamed first, so that what a kill leaves is not taken for whole
+                shutil.rmtree(path.rename(path.with_name(f".{path.name}.partial")))
+            excess -= length
 
 
 def fetch(
@@ -72,7 +94,7 @@ def fetch(
         with FileLock(pixels.with_suffix(".lock")):
             if not (listing.exists() and pixels.exists() and pixels.stat().st_size == size):
                 listing.unlink(missing_ok=True)
-                shrink(_limit() - size)
+                shrink(_limit() - size, spare_recent=True)
                 _check_room(folder, size)
                 with pixels.open("wb") as file:
                     index = fill(file)

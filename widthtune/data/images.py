@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from statistics import median_high
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 import torch
@@ -18,6 +18,7 @@ from widthtune.data.source import MOST_CLASSES, Item, SkippedFile, Source
 from widthtune.data.splits import hold_out, stratified_sample
 from widthtune.errors import WidthtuneError
 from widthtune.progress import Progress, silent
+from widthtune.records import FORMAT, plain
 
 MOST_UNREADABLE = 0.2
 FEW_UNREADABLE = 10
@@ -48,6 +49,10 @@ class Summary:
     def val(self) -> int:
         return sum(self.val_counts)
 
+    def to_dict(self) -> dict[str, Any]:
+        counts = {"train": self.train, "val": self.val, "skipped": len(self.skipped_files)}
+        return {"format": FORMAT, **counts, **plain(self)}
+
 
 @dataclass(frozen=True)
 class Split:
@@ -72,6 +77,7 @@ class Images:
 
 def survey(source: Source) -> tuple[int, int]:
     """The usual short side, and the number of channels, from a few headers."""
+    _check_classes(source.name, {item.label for item in source.train})
     raws = (item.load() for item in source.train[:: max(1, len(source.train) // 100)])
     found = [
         (original_size(raw), raw.shape[2] if isinstance(raw, np.ndarray) else 3) for raw in raws
@@ -89,9 +95,9 @@ def prepare(
     progress: Progress = silent,
 ) -> Images:
     """Decode for use at up to `resolution`, taking at `most` so many of each split."""
+    usual, channels = survey(source)
     notes = list(source.notes)
     all_train, all_val = source.train, source.val
-    _check_classes(source.name, {item.label for item in all_train})
     if not all_val:
         all_train, all_val = hold_out(all_train)
         notes.append("There is no validation split, so part of each class is held out.")
@@ -99,7 +105,6 @@ def prepare(
     if most:
         train, val = stratified_sample(train, most[0]), stratified_sample(val, most[1])
     items = [*train, *val]
-    usual, channels = survey(source)
     shape = (min(resolution, usual),) * 2 + (channels,)
     pixels, index = _decoded(items, shape, fit, source.cache, progress)
 

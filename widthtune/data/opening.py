@@ -10,6 +10,7 @@ from widthtune.data import archives, tables
 from widthtune.data.arrays import read_objects
 from widthtune.data.demo import read_demo
 from widthtune.data.folders import entries, read_folder, split_of, unwrap
+from widthtune.data.images import Summary, prepare
 from widthtune.data.named import NAMED, read_named
 from widthtune.data.source import Source
 from widthtune.errors import WidthtuneError
@@ -38,6 +39,11 @@ def open_source(data: Any, val: Any = None, progress: Progress = silent) -> Sour
     return replace(
         source, val=other.val or other.train, skipped=(*source.skipped, *other.skipped), notes=()
     )
+
+
+def summarise(data: Any, val: Any = None, progress: Progress = silent) -> Summary:
+    """Decode every image, at a small size, to see what is there."""
+    return prepare(open_source(data, val, progress), 32, progress=progress).summary
 
 
 def _open(data: Any, progress: Progress) -> Source:

@@ -30,6 +30,8 @@ def update_attributes(model: nn.Module, widths: Widths, sizes: list[int], any_na
         axes = couplings.touched[path]
         scaled = {couplings.sizes[axis]: sizes[axis] for axis in axes if widths.scales(axis)}
         fixed[path] = {couplings.sizes[axis] for axis in axes if not widths.scales(axis)}
+        for size in fixed[path] - set(scaled):
+            changes[path].pop(size, None)
         parts = path.split(".")
         for depth in range(len(parts) + 1):
             changes[".".join(parts[:depth])] |= scaled
@@ -38,7 +40,7 @@ def update_attributes(model: nn.Module, widths: Widths, sizes: list[int], any_na
             if _NEVER.search(name):
                 continue
             named = _WIDTH.search(name)
-            if isinstance(value, float) and "scale" in name:
+            if isinstance(value, float) and "scale" in name and path in couplings.attending:
                 setattr(module, name, _rescaled(value, changes[path]))
             elif name == "feature_info":
                 _update_feature_info(value, changes)

@@ -12,6 +12,7 @@ import torch
 from scipy.cluster.hierarchy import DisjointSet
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.weak import WeakIdKeyDictionary
 
 from widthtune.flow import tensors
 
@@ -32,10 +33,11 @@ class Couplings(TorchDispatchMode):
         self.products: list[tuple[Axes, Axes]] = []
         self.produced: dict[int, str] = {}  # the axes that layers make, and by which layer
         self.consumed: set[int] = set()
+        self.attending: set[str] = set()  # modules that multiply two activations
         self.groups: dict[str, int] = {}
         self.touched: dict[str, list[int]] = {}
-        self._labels: dict[int, tuple[Tensor, Axes]] = {}  # holds the tensor, so ids stay unique
-        self._live: set[int] = set()
+        self._labels = WeakIdKeyDictionary()
+        self._live = WeakIdKeyDictionary()  # tensors that depend on the input
 
     def new(self, size: int, pin: str | None = None) -> int:
         axis = len(self.sizes)
@@ -47,21 +49,16 @@ class Couplings(TorchDispatchMode):
 
     def label(self, tensor: Tensor, pin: str | None = None) -> Axes:
         axes = tuple(self.new(size, pin) for size in tensor.shape)
-        self._labels[id(tensor)] = tensor, axes
+        self._labels[tensor] = axes
         return axes
 
     def start(self, example: Tensor) -> None:
         self.label(example, INPUT)
-        self._live.add(id(example))
-
-    def release(self) -> None:
-        """Let go of the pass's tensors."""
-        self._labels.clear()
+        self._live[example] = True
 
     def of(self, tensor: Tensor) -> Axes:
         """A tensor's axes. One that came from nowhere is a constant, which can't be resized."""
-        known = self._labels.get(id(tensor))
-        return known[1] if known else self.label(tensor, TABLE)
+        return self._labels[tensor] if tensor in self._labels else self.label(tensor, TABLE)
 
     def pin(self, axes: Iterable[int], reason: str) -> None:
         for axis in axes:
@@ -107,11 +104,11 @@ class Couplings(TorchDispatchMode):
                 self.pin(after, TABLE)
             elif counts and inputs and not op.startswith("new_"):
                 self._rule(op)(op, named, before, after)
-            self._labels[id(output)] = output, after
+            self._labels[output] = after
             self.touched.setdefault(self.running[-1], []).extend(after)
         self.touched[self.running[-1]].extend(axis for axes in before for axis in axes)
-        if any(id(tensor) in self._live for tensor in inputs):
-            self._live.update(map(id, outputs))
+        if any(tensor in self._live for tensor in inputs):
+            self._live.update((output, True) for output in outputs)
         return result
 
     def _rule(self, op: str) -> Callable[[str, dict[str, Any], Sequence[Axes], Axes], None]:
@@ -138,6 +135,7 @@ class Couplings(TorchDispatchMode):
             a, b = named["dim0"], named["dim1"]
             first[a], first[b] = first[b], first[a]
         elif op == "stack":
+            self.pin([after[named["dim"]]], SHAPE)
             after = tuple(a for dim, a in enumerate(after) if dim != named["dim"] % len(after))
         elif op in ("unfold", "im2col", "col2im"):
             self.pin((*first[2:], *after[2:]) if op != "unfold" else after[-1:], SHAPE)
@@ -155,7 +153,9 @@ class Couplings(TorchDispatchMode):
         self.regroup([whole], [groups, part])
 
     def _layer(self, consumed: int, produced: int, weight: Tensor) -> None:
-        if id(weight) not in self._live:
+        if weight in self._live:
+            self.attending.add(self.running[-1])
+        else:
             self.consumed.add(consumed)
             self.produced[produced] = self.running[-1]
 

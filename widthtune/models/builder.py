@@ -1,5 +1,7 @@
 """One model family, fitted to a task, at any width and resolution."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from numbers import Integral
 
 import torch
@@ -8,7 +10,8 @@ from torch import Tensor, nn
 from widthtune.errors import WidthtuneError, first_line
 from widthtune.flow import main_output
 from widthtune.models.catalogue import Family, ModelLike, find_family
-from widthtune.models.scaling import Scaler, check_width, refusal, rehearsal
+from widthtune.models.rehearsal import rehearsal
+from widthtune.models.scaling import Scaler, check_width, refusal
 from widthtune.models.sizing import Unscalable
 
 SMALLEST, LARGEST = 8, 2048
@@ -26,6 +29,13 @@ def check_resolution(resolution: int) -> None:
         )
 
 
+@contextmanager
+def _apart() -> Iterator[None]:
+    with torch.random.fork_rng(devices=[]), torch.inference_mode(False):
+        torch.default_generator.manual_seed(0)
+        yield
+
+
 class Builder:
     """`channels` is what the data has; a model that can't be told keeps its own one or three."""
 
@@ -35,6 +45,10 @@ class Builder:
         self.family, self.num_classes, self.pretrained = family, num_classes, pretrained
         self.channels = channels
         self._scalers: dict[int, Scaler] = {}
+
+    def set_classes(self, num_classes: int) -> None:
+        if num_classes != self.num_classes:
+            self.num_classes, self._scalers = num_classes, {}
 
     def example(self, resolution: int, batch: int = 2) -> Tensor:
         shape = (batch, self.channels, resolution, resolution)
@@ -48,21 +62,40 @@ class Builder:
             raise WidthtuneError(
                 f"Pretrained weights exist only at width 1, not {width:g}. Drop one of the two."
             )
+        if not self._scales(width):
+            return self.unscaled(width, resolution)
+        with self._scaler(width, resolution) as scaler:
+            return scaler.at(width).train()
+
+    def check(self, width: float, resolution: int) -> None:
+        """Refuse a width that the couplings rule out, without building it."""
+        if self._scales(width):
+            with self._scaler(width, resolution) as scaler:
+                scaler.check(width)
+
+    def _scales(self, width: float) -> bool:
         as_given = self.family.fresh or self.pretrained
-        if "width" in self.family.takes or (width == 1 and as_given):
-            return self._stock(width, resolution)
+        return "width" not in self.family.takes and not (width == 1 and as_given)
+
+    @contextmanager
+    def _scaler(self, width: float, resolution: int) -> Iterator[Scaler]:
         if resolution not in self._scalers:
-            with torch.random.fork_rng(devices=[]):  # the same draws follow, cached or not
-                torch.default_generator.manual_seed(0)
-                stock = self._stock(1.0, resolution)
+            with _apart():  # the same draws follow, cached or not
+                stock = self.unscaled(1.0, resolution)
             # One at a time, as each holds a whole model.
             self._scalers = {resolution: Scaler(stock, self.example(resolution), self.family.fresh)}
         try:
-            return self._scalers[resolution].at(width).train()
+            yield self._scalers[resolution]
         except Unscalable as objection:
             raise refusal(self.family.name, width, objection) from None
 
-    def _stock(self, width: float, resolution: int) -> nn.Module:
+    def sample(self, width: float, resolution: int) -> nn.Module:
+        """A model to measure: always the same one, and the random state is left alone."""
+        with _apart():
+            return self.build(width, resolution)
+
+    def unscaled(self, width: float, resolution: int) -> nn.Module:
+        """What the family itself builds; `width` matters only to a factory that takes it."""
         family = self.family
         options = {"width": width, "resolution": resolution, "num_classes": self.num_classes}
         options |= {"channels": self.channels, "pretrained": self.pretrained}
@@ -81,7 +114,8 @@ class Builder:
             self._fit_stem(model)
         output = self._try(model, resolution)
         if self.num_classes and output.shape[1:] != (self.num_classes,):
-            self._fit_classifier(model, output)
+            if output.ndim == 2:
+                self._fit_classifier(model, output)
             if self._try(model, resolution).shape[1:] != (self.num_classes,):
                 raise WidthtuneError(
                     f"{family.name} gives outputs of shape {tuple(output.shape[1:])} for "

@@ -31,6 +31,7 @@ _SPELLINGS = {
     "num_classes": ("num_classes", "n_classes"),
     "resolution": ("resolution", "img_size", "image_size"),
     "channels": ("in_channels", "in_chans"),
+    "pretrained": ("pretrained",),
 }
 
 

@@ -1,23 +1,20 @@
 """Make a network narrower or wider, and check the result call by call against the plan."""
 
 import copy
-
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from itertools import product
-
 from numbers import Real
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from widthtune.errors import WidthtuneError, first_line
-from widthtune.flow import Flow, module_stack, tensors
+from widthtune.flow import Flow, tensors
 from widthtune.models.attributes import update_attributes
 from widthtune.models.axes import OUTPUT, TABLE, Axes, Couplings, varying_axes
 from widthtune.models.initialise import initialise
+from widthtune.models.rehearsal import rehearsal
 from widthtune.models.sizing import Unscalable, Widths
 
 NARROWEST, WIDEST = 1 / 16, 4.0
@@ -44,26 +41,6 @@ class _Calls(Flow[None]):
         self.listener(outputs)
 
 
-@contextmanager
-def rehearsal(model: nn.Module) -> Iterator[list[str]]:
-    """Training mode, which reaches auxiliary heads, with no lasting effect on buffers or seeds."""
-    modes = {module: module.training for module in model.modules()}
-    buffers = [(buffer, buffer.clone()) for buffer in model.buffers()]
-    with (
-        torch.random.fork_rng(devices=[]),
-        torch.no_grad(),
-        sdpa_kernel(SDPBackend.MATH),
-        module_stack(model) as running,
-    ):
-        torch.default_generator.manual_seed(0)  # both passes must drop the same blocks
-        model.train()
-        yield running
-        for buffer, saved in buffers:
-            buffer.copy_(saved)
-    for module, mode in modes.items():
-        module.training = mode
-
-
 class Scaler:
     """Studies `model` once, then builds it at any width. It takes the model for its own."""
 
@@ -84,7 +61,13 @@ class Scaler:
                 outputs = model(self.example)
             for output in tensors(outputs):
                 couplings.pin(couplings.of(output), OUTPUT)
-            couplings.release()
+
+    def check(self, width: float) -> None:
+        """Raises Unscalable if no plan even exists."""
+        try:
+            Widths(self.couplings, outermost=False).at(width)
+        except Unscalable:
+            self.at(width)
 
     def at(self, width: float) -> nn.Module:
         """Raises Unscalable, with the objection to the preferred plan, if no plan passes."""

@@ -30,7 +30,8 @@ class Widths:
     """Every layer's output is a width, unless the input, the output or a constant fixes it.
 
     Where a width is split in factors (heads × channels per head), one factor takes the change:
-    the one that can move in the finest steps or, with `outermost`, the first.
+    one that was a width before it was folded away, else the one that can move in the finest
+    steps or, with `outermost`, the first.
     """
 
     def __init__(self, couplings: Couplings, outermost: bool) -> None:
@@ -51,15 +52,20 @@ class Widths:
                 self._uses[member].append(index)
         self._scales: dict[int, bool] = {}
         self._choices: dict[int, list[int]] = {}
+        self._origin: dict[int, int] = {}  # the size of the width that was folded into an axis
         self._settle({family[axis]: False for axis in couplings.pinned})
         for axis in couplings.produced:
             if family[axis] not in self._scales:
                 self._settle({family[axis]: True})
             while self._choices:
-                factors = self._choices[min(self._choices)]
-                best = factors[0] if outermost else max(factors[::-1], key=self._step.__getitem__)
-                self._settle({best: True})
+                self._settle({self._choose(min(self._choices), outermost): True})
         self._refuse_stuck_layers()
+
+    def _choose(self, index: int, outermost: bool) -> int:
+        factors = self._choices[index]
+        folded = {self._origin.get(member) for side in self._products[index] for member in side}
+        factors = [member for member in factors if self._step[member] in folded] or factors
+        return factors[0] if outermost else max(factors[::-1], key=self._step.__getitem__)
 
     def _settle(self, facts: dict[int, bool]) -> None:
         """Follow facts through the reshapes: both sides of one hold equally many widths."""
@@ -79,6 +85,9 @@ class Widths:
                     else:
                         self._scales |= dict.fromkeys(open_, due > 0)
                         queue += open_
+                        if due == 1 and len(one) > 1:
+                            width = next(member for member in one if self._scales.get(member))
+                            self._origin[open_[0]] = self._origin.get(width, self._step[width])
                         break
 
     def _count(self, members: Counter[int]) -> int:
@@ -110,8 +119,15 @@ class Widths:
         """
         couplings, family = self.couplings, self._family
         linked = DisjointSet(member for member, scales in self._scales.items() if scales)
-        for left, right in self._products:
-            members = [member for member in (*left, *right) if member in linked]
+        related = [[*left, *right] for left, right in self._products]
+        # Code may use one tensor's size for another's (`x.shape[1]`), which no operator shows.
+        for axes in couplings.touched.values():
+            equal = defaultdict(list)
+            for axis in axes:
+                equal[couplings.sizes[axis]].append(family[axis])
+            related += equal.values()
+        for group in related:
+            members = [member for member in group if member in linked]
             for member in members[1:]:
                 linked.merge(members[0], member)
         units = {}

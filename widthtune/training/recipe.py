@@ -10,6 +10,8 @@ Optimizer = Literal["adamw", "sgd"]
 
 SHORT_STEPS = 300
 BATCH_SIZE = 64
+FINE_TUNING = (100, 32)  # steps and batch size
+SAMPLE = (10_000, 4_000)
 SHIFT = 0.125
 WARM_UP = 0.3
 LABEL_SMOOTHING = 0.1
@@ -45,3 +47,17 @@ def peak_rate(
     layers = sum(isinstance(part, nn.Conv2d | nn.Linear) for part in model.modules())
     kind = "pretrained" if pretrained else "batch norm" if 2 * norms >= layers else "other"
     return _RATES[kind][full] * (_SGD_PER_ADAMW if optimizer == "sgd" else 1)
+
+
+def short_recipe(
+    model: nn.Module, pretrained: bool, steps: int | None, shift: float, flip: bool
+) -> Recipe:
+    """Fixed in steps, with a rate that decays fully: the band holds for this recipe only."""
+    usual, batch_size = FINE_TUNING if pretrained else (SHORT_STEPS, BATCH_SIZE)
+    rate = peak_rate(model, pretrained, full=False)
+    return Recipe(steps or usual, rate, "adamw", batch_size, shift, flip)
+
+
+def sample_sizes(recipe: Recipe) -> tuple[int, int]:
+    """The most training and validation images worth decoding: two epochs, as the band assumes."""
+    return max(SAMPLE[0], recipe.steps * recipe.batch_size // 2), SAMPLE[1]

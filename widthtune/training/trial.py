@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 
@@ -10,12 +11,14 @@ from widthtune.data.batches import Batches, Preprocess
 from widthtune.data.images import Images
 from widthtune.errors import WidthtuneError, first_line
 from widthtune.models.builder import Builder
+from widthtune.records import plain, typed
 from widthtune.saturation.profile import Layer, Profile, Tail
 from widthtune.training.hardware import reused_memory, seeded
 from widthtune.training.loop import Diverged, Trainer
 from widthtune.training.recipe import Recipe
 
 RETRIES = 2
+DIVERGED, OUT_OF_MEMORY = "diverged", "out of memory"
 
 
 @dataclass(frozen=True)
@@ -63,6 +66,20 @@ class Trial:
     def tails(self) -> list[Tail]:
         return self.profile.tails
 
+    def to_dict(self) -> dict[str, Any]:
+        record = plain(self)
+        figures = {
+            key: getattr(self, key) for key in ("width", "resolution", "steps", "mean_saturation")
+        }
+        layers = zip(record["profile"].pop("layers"), self.layers, strict=True)
+        figures["layers"] = [entry | {"saturation": layer.saturation} for entry, layer in layers]
+        return figures | {"tails": [plain(tail) for tail in self.tails]} | record
+
+    @classmethod
+    def from_dict(cls, record: dict[str, Any]) -> "Trial":
+        profile = record.get("profile", {}) | {"layers": record.get("layers")}
+        return typed(cls, record | {"profile": profile})
+
 
 def make_trainer(builder: Builder, images: Images, run: Run, device: torch.device) -> Trainer:
     """Call it, and use the trainer, inside `seeded`."""
@@ -94,7 +111,7 @@ def run_trial(
             trial = _attempt(builder, images, replace(run, recipe=recipe), device, on_step)
             return replace(trial, run=run, seconds=round(time.perf_counter() - start, 2))
         except Diverged:
-            failure, recipe = "diverged", replace(recipe, lr=recipe.lr / 4)
+            failure, recipe = DIVERGED, replace(recipe, lr=recipe.lr / 4)
         except (RuntimeError, MemoryError) as error:
             if not out_of_memory(error):
                 raise WidthtuneError(
@@ -102,7 +119,7 @@ def run_trial(
                     f"{run.resolution} px: {first_line(error)}. Check that it trains on its own."
                 ) from error
             failure, recipe = (
-                "out of memory",
+                OUT_OF_MEMORY,
                 replace(recipe, batch_size=max(2, recipe.batch_size // 2)),
             )
     return Trial(run, run.recipe, round(time.perf_counter() - start, 2), failure=failure)

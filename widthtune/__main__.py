@@ -1,0 +1,3 @@
+from widthtune.cli import main
+
+main()

@@ -1,0 +1,152 @@
+"""What a search returns and saves."""
+
+import os
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from torch import nn
+
+from widthtune.advisor.reasons import Confidence
+from widthtune.advisor.space import Budget
+from widthtune.data.images import Summary
+from widthtune.errors import WidthtuneError
+from widthtune.models.builder import Builder
+from widthtune.models.catalogue import ModelLike, find_family
+from widthtune.models.receptive_field import ReceptiveField
+from widthtune.records import FORMAT, plain, read_json, typed, write_json
+from widthtune.training.full import Schedule, train
+from widthtune.training.saved import Trained
+from widthtune.training.task import Task
+from widthtune.training.trial import Trial
+
+RESULT = "result.json"
+
+
+@dataclass(frozen=True)
+class Option:
+    """A size with its costs. `loss` is in points against the choice, if there is evidence."""
+
+    width: float
+    resolution: int
+    params: int
+    macs: int
+    latency: float  # seconds for one batch
+    trained: bool
+    loss: float | None = None
+    full_accuracy: float | None = None  # only after `verify`
+
+
+@dataclass(frozen=True)
+class Recommendation:
+    choice: Option
+    stock: Option | None
+    smaller: Option | None
+    larger: Option | None
+    mean_saturation: float | None
+    confidence: Confidence
+    reasons: tuple[str, ...]
+    warnings: tuple[str, ...]
+    finished: bool
+    trials: tuple[Trial, ...]
+    receptive_fields: dict[str, ReceptiveField]
+    task: Task
+    data: Summary
+    channels: int
+    budget: Budget
+    schedule: Schedule
+    seed: int
+    device: str
+    directory: Path
+
+    @property
+    def width(self) -> float:
+        return self.choice.width
+
+    @property
+    def resolution(self) -> int:
+        return self.choice.resolution
+
+    @property
+    def params(self) -> int:
+        return self.choice.params
+
+    @property
+    def macs(self) -> int:
+        return self.choice.macs
+
+    @property
+    def predicted(self) -> bool:
+        """Whether the advised size was never trained."""
+        return not self.choice.trained
+
+    def holding(self, model: ModelLike) -> "Recommendation":
+        """Keep the model as it was passed; a Python object can't be saved with the rest."""
+        object.__setattr__(self, "_model", model)
+        return self
+
+    def _source(self, model: ModelLike | None) -> ModelLike:
+        source = getattr(self, "_model", self.task.model) if model is None else model
+        if source is None:
+            raise WidthtuneError(
+                f"{self.task.model_name} was given as a Python object, so pass it again as `model`."
+            )
+        return source
+
+    def train(self, model: ModelLike | None = None, data: Any = None, **changes: Any) -> Trained:
+        """Train the advised size in full, under this result's folder. Takes `train`'s keywords."""
+        task = self.task
+        if data is None and task.data is None:
+            raise WidthtuneError(
+                "The data was given as a Python object, so pass it again as `data`."
+            )
+        settings: dict[str, Any] = {
+            "width": self.width,
+            "resolution": self.resolution,
+            "seed": self.seed,
+        }
+        settings |= {"val": task.val if data is None else None, "pretrained": task.pretrained}
+        settings |= asdict(task.augmentation) | asdict(self.schedule) | changes
+        data = task.data if data is None else data
+        return train(self._source(model), data, under=self.directory, **settings)
+
+    def build_model(self, model: ModelLike | None = None) -> nn.Module:
+        """A new model of the advised size. A loaded result needs a Python object passed again."""
+        classes = len(self.data.classes)
+        builder = Builder(
+            find_family(self._source(model)), classes, self.channels, self.task.pretrained
+        )
+        return builder.build(self.width, self.resolution)
+
+    def to_dict(self) -> dict[str, Any]:
+        headline = {
+            key: getattr(self, key)
+            for key in ("width", "resolution", "params", "macs", "predicted")
+        }
+        record = {"format": FORMAT, **headline, **plain(self)}
+        return record | {"trials": [trial.to_dict() for trial in self.trials]}
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        write_json(Path(path), self.to_dict())
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> "Recommendation":
+        """From a search's folder, or a file that `save` wrote."""
+        path = Path(path).expanduser().resolve()
+        if path.is_dir() and not (path / RESULT).exists():
+            raise WidthtuneError(
+                f"{path} holds no result. Name the folder that `widthtune recommend` printed; if "
+                "that search was cut short, run it again."
+            )
+        record = read_json(path / RESULT if path.is_dir() else path)
+        record["trials"] = [Trial.from_dict(trial) for trial in record.get("trials", [])]
+        return typed(cls, record | ({"directory": path} if path.is_dir() else {}))
+
+    def __repr__(self) -> str:
+        return f"<Recommendation: {self.task.model_name} at width {self.width:g}, {self.resolution} px>"
+
+    def __str__(self) -> str:
+        from widthtune.report.recommendation import recommendation_report
+        from widthtune.report.text import as_text
+
+        return as_text(recommendation_report(self))

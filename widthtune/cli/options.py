@@ -1,0 +1,58 @@
+"""The flags that commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+MODEL_HELP = "A timm name, torchvision/NAME, or file.py:factory."
+DATA_HELP = (
+    "A folder, an archive, a CSV file of labels, or a name: demo, imagenette, imagenette-320, "
+    "imagewoof, cifar10, cifar100, fashion-mnist."
+)
+BUDGET, IMAGES, FULL = "Budget", "Images", "Full training"
+
+Model = Annotated[str, Option(help=MODEL_HELP)]
+Data = Annotated[str, Option(help=DATA_HELP)]
+Pretrained = Annotated[
+    bool, Option("--pretrained", help="Start from pretrained weights, at width 1.")
+]
+Seed = Annotated[int | None, Option(help="The same seed gives the same result. Default: 0.")]
+Device = Annotated[str | None, Option(help="cpu, cuda, cuda:N or mps. Default: the best there is.")]
+Out = Annotated[Path | None, Option(help="Where to save. Default: under ./widthtune-runs.")]
+Json = Annotated[bool, Option("--json", help="Print one JSON object in place of the report.")]
+
+Val = Annotated[
+    str | None, Option(help="Validation images kept elsewhere.", rich_help_panel=IMAGES)
+]
+Fit = Annotated[
+    str | None,
+    Option(
+        help="How images become square: crop (default), pad or stretch.", rich_help_panel=IMAGES
+    ),
+]
+Flip = Annotated[
+    bool | None,
+    Option(
+        "--flip/--no-flip",
+        help="Mirror images in training (default). Wrong for text and digits.",
+        rich_help_panel=IMAGES,
+    ),
+]
+Shift = Annotated[
+    float | None,
+    Option(
+        help="Move images by up to this share of their side. Default: 0.125.",
+        rich_help_panel=IMAGES,
+    ),
+]
+
+Epochs = Annotated[
+    int | None, Option(help="Default: 15, and at least 2,000 steps.", rich_help_panel=FULL)
+]
+Optimizer = Annotated[str | None, Option(help="adamw (default) or sgd.", rich_help_panel=FULL)]
+Rate = Annotated[
+    float | None,
+    Option(help="The peak learning rate. Default: to suit the model.", rich_help_panel=FULL),
+]
+BatchSize = Annotated[int | None, Option(help="Default: 64.", rich_help_panel=FULL)]

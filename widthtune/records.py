@@ -1,0 +1,92 @@
+"""Frozen dataclasses to JSON and back, and the folder that one job keeps its files in."""
+
+import hashlib
+import json
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar
+
+from filelock import FileLock, Timeout
+from pydantic import TypeAdapter, ValidationError
+
+from widthtune.errors import WidthtuneError, first_line
+from widthtune.files import replace_file, writing
+
+T = TypeVar("T")
+
+FORMAT = 1
+SETTINGS = "settings.json"
+
+_adapter = cache(TypeAdapter)
+
+
+def plain(value: Any) -> Any:
+    return _adapter(type(value)).dump_python(value, mode="json")
+
+
+def typed(kind: type[T], value: Any) -> T:
+    try:
+        return _adapter(kind).validate_python(value)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        place = ".".join(map(str, fault["loc"]))
+        raise WidthtuneError(
+            f"A saved record is damaged at {place}: {fault['msg']}. Restore it from a copy."
+        ) from error
+
+
+def write_json(path: Path, record: Mapping[str, Any]) -> None:
+    replace_file(path, json.dumps({"format": FORMAT, **record}, indent=1).encode())
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        record = json.loads(path.read_bytes())
+        newer = record["format"] > FORMAT
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise WidthtuneError(
+            f"{path} can't be read: {first_line(error)}. Name a folder that widthtune wrote."
+        ) from error
+    if newer:
+        raise WidthtuneError(
+            f"{path} has format {record['format']}, and this release reads up to {FORMAT}. "
+            "Upgrade widthtune."
+        )
+    return record
+
+
+def folder_name(settings: Mapping[str, Any], *words: object) -> str:
+    digest = hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:8]
+    stems = (re.split(r"[/\\:]", str(word))[-1][:40] for word in words)
+    return re.sub(r"[^\w.]+", "-", "-".join((*stems, digest)))
+
+
+@contextmanager
+def claim(folder: Path, settings: Mapping[str, Any]) -> Iterator[None]:
+    """Hold `folder` for one job. Only a job with the same settings may take it up again."""
+    settings = json.loads(json.dumps({"format": FORMAT, **settings}))
+    with writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        try:
+            lock = FileLock(folder / ".lock", timeout=0).acquire()
+        except Timeout:
+            raise WidthtuneError(
+                f"Another run is using {folder}. Wait for it, or choose another --out."
+            ) from None
+    with lock:
+        if not (folder / SETTINGS).exists():
+            if theirs := [
+                p.name for p in folder.iterdir() if p.suffix in (".json", ".safetensors")
+            ]:
+                raise WidthtuneError(f"{folder} holds {theirs[0]} already. Choose another --out.")
+            write_json(folder / SETTINGS, settings)
+        saved = read_json(folder / SETTINGS)
+        if changed := [key for key in saved | settings if saved.get(key) != settings.get(key)]:
+            raise WidthtuneError(
+                f"{folder} holds a run with other settings ({', '.join(changed)}), and is left as "
+                "it is. Choose another --out, or leave it out."
+            )
+        yield

@@ -1,0 +1,79 @@
+"""A profile as bars, with the band and the tails marked."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+
+from rich.console import Console, ConsoleOptions, RenderResult
+from rich.table import Table
+from rich.text import Text
+
+from widthtune.report.text import as_text, literal
+from widthtune.saturation.profile import BAND, Profile
+
+CELLS = 30
+
+
+class Bars:
+    """`columns` adds a heading and a text for each layer, such as its receptive field."""
+
+    def __init__(
+        self, profile: Profile, columns: Mapping[str, Mapping[str, str]] | None = None
+    ) -> None:
+        self.profile = profile
+        self.columns = {heading: texts for heading, texts in (columns or {}).items() if texts}
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        profile = self.profile
+        if profile.layers:
+            yield self._grid("#" if options.ascii_only else "█")
+        if profile.diverged:
+            yield "The network has diverged, so there is no mean."
+        reasons = defaultdict(list)
+        for skipped in profile.skipped:
+            reasons[skipped.reason.partition(":")[0]].append(skipped.name)
+        if reasons:
+            counts = (
+                f"{names[0] if len(names) == 1 else f'{len(names)} layers'} ({reason})"
+                for reason, names in reasons.items()
+            )
+            yield literal(f"Not counted: {', '.join(counts)}.", "dim")
+
+    def _grid(self, block: str) -> Table:
+        profile = self.profile
+        cells = CELLS if len(self.columns) < 2 else 20
+        low, high = (round(edge * cells) for edge in BAND)
+        idle = {index for tail in profile.tails for index in range(tail.start, tail.stop)}
+
+        def bar(share: float, style: str) -> Text:
+            filled = round(share * cells)
+            marks = [block] * filled + [" "] * (cells - filled)
+            drawn = Text(style=style)
+            for start, stop in ((0, low), (low, high)):
+                drawn.append("".join(marks[start:stop])).append("|", "green")
+            return drawn.append("".join(marks[high:]))
+
+        grid = Table(box=None, pad_edge=False, padding=(0, 1, 0, 0), header_style="dim")
+        grid.add_column("layer", overflow="fold")
+        for heading in ("used", *self.columns, ""):
+            grid.add_column(heading, justify="right", no_wrap=True)
+        grid.add_column(" " * (low - 2) + f"{BAND[0] * 100:.0f}-{BAND[1]:.0%} band", no_wrap=True)
+        grid.add_column("", no_wrap=True)
+        for index, layer in enumerate(profile.layers):
+            grid.add_row(
+                literal(layer.name),
+                f"{layer.dimension}/{layer.width}",
+                *(texts.get(layer.name, "") for texts in self.columns.values()),
+                f"{layer.saturation:.0%}",
+                bar(layer.saturation, "yellow" if index in idle else "blue"),
+                Text("tail" if index in idle else "", "yellow"),
+            )
+        if not profile.diverged:
+            blanks = [""] * (1 + len(self.columns))
+            grid.add_row(
+                "mean", *blanks, f"{profile.mean:.0%}", bar(profile.mean, ""), style="bold"
+            )
+        return grid
+
+
+def profile_text(profile: Profile) -> str:
+    return as_text(Bars(profile))

@@ -1,0 +1,200 @@
+"""Train one size in full, resumably, and save it."""
+
+import io
+import os
+import time
+from dataclasses import dataclass
+from math import ceil
+from pathlib import Path
+from typing import Any, get_args
+
+import torch
+
+from widthtune.data.images import Images
+from widthtune.data.pictures import Fit
+from widthtune.errors import WidthtuneError, first_line
+from widthtune.files import replace_file
+from widthtune.models.builder import check_resolution
+from widthtune.models.catalogue import ModelLike
+from widthtune.models.cost import count_macs, count_params
+from widthtune.models.scaling import check_width
+from widthtune.progress import Progress, silent
+from widthtune.quantities import numbers, quantity, whole
+from widthtune.records import claim, folder_name, plain
+from widthtune.training.hardware import random_state, reused_memory, seeded, set_random_state
+from widthtune.training.loop import Diverged, Trainer
+from widthtune.training.recipe import BATCH_SIZE, SHIFT, Optimizer, Recipe, peak_rate
+from widthtune.training.saved import CARD, Trained, read_card, save
+from widthtune.training.task import Augmentation, Job
+from widthtune.training.trial import Run, make_trainer, out_of_memory
+
+EPOCHS, FEWEST_STEPS = 15, 2000
+FINE_TUNING_EPOCHS, FEWEST_FINE_TUNING_STEPS = 5, 300
+CHECKPOINT, CHECKPOINT_SECONDS = "checkpoint.pt", 20
+MOST_SEED = 2**32 - 1
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """The parts of the full recipe that users set; None leaves one to widthtune."""
+
+    epochs: int | None = None
+    optimizer: Optimizer = "adamw"
+    lr: float | None = None
+    batch_size: int = BATCH_SIZE
+
+    def __post_init__(self) -> None:
+        if self.epochs is not None:
+            whole("epochs", self.epochs, 1, 100_000)
+        if self.optimizer not in get_args(Optimizer):
+            raise WidthtuneError(f"optimizer must be adamw or sgd, not {self.optimizer!r}.")
+        quantity("lr", self.lr, {}, "0.003")
+        whole("batch_size", self.batch_size, 2, 65_536)
+
+    def steps(self, images: int, pretrained: bool) -> int:
+        epochs, fewest = (
+            (FINE_TUNING_EPOCHS, FEWEST_FINE_TUNING_STEPS) if pretrained else (EPOCHS, FEWEST_STEPS)
+        )
+        steps = ceil((self.epochs or epochs) * images / self.batch_size)
+        return steps if self.epochs else max(steps, fewest)
+
+
+def train(
+    model: ModelLike,
+    data: Any,
+    width: float | str = 1.0,
+    resolution: int | None = None,
+    *,
+    epochs: int | None = None,
+    optimizer: Optimizer = "adamw",
+    lr: float | None = None,
+    batch_size: int = BATCH_SIZE,
+    val: Any = None,
+    pretrained: bool = False,
+    fit: Fit = "crop",
+    flip: bool = True,
+    shift: float = SHIFT,
+    seed: int = 0,
+    device: str | torch.device | None = None,
+    out: str | os.PathLike[str] | None = None,
+    under: Path | None = None,
+    progress: Progress = silent,
+) -> Trained:
+    """Train one size and save it for `load`. The same call again resumes it.
+
+    Without `out`, the folder is named after the settings, and made `under` another if given.
+    """
+    width, *more = numbers("width", width, "0.5")
+    if more:
+        raise WidthtuneError("train takes one width. Use `recommend` to compare several.")
+    check_width(width)
+    schedule, seed = Schedule(epochs, optimizer, lr, batch_size), whole("seed", seed, 0, MOST_SEED)
+    job = Job(model, data, val, pretrained, Augmentation(fit, flip, shift), device, progress)
+    resolution = job.family.resolution if resolution is None else resolution
+    check_resolution(resolution)
+    return train_size(job, width, resolution, schedule, seed, job.check_out(out), under)
+
+
+def train_size(
+    job: Job,
+    width: float,
+    resolution: int,
+    schedule: Schedule,
+    seed: int,
+    out: Path | None,
+    under: Path | None,
+) -> Trained:
+    task, augmentation = job.task, job.task.augmentation
+    model = job.builder.sample(width, resolution)  # a size that can't be built is refused first
+    images = job.decode(resolution)
+    recipe = Recipe(
+        schedule.steps(len(images.train.rows), task.pretrained),
+        schedule.lr or peak_rate(model, task.pretrained, True, schedule.optimizer),
+        schedule.optimizer,
+        schedule.batch_size,
+        augmentation.shift,
+        augmentation.flip,
+    )
+    run = Run(float(width), int(resolution), recipe, seed)
+    settings = {"model": job.model_digest(model), "data": images.digest, **plain(run)}
+    del model
+    name = folder_name(settings, task.model_name, job.source.name, f"w{width:g}", f"{resolution}px")
+    folder = out or (under / name if under else job.default_out(name))
+    with claim(folder, settings):
+        if not (folder / CARD).exists():
+            with seeded(seed, job.device), reused_memory():
+                _train(job, images, run, folder)
+        (folder / CHECKPOINT).unlink(missing_ok=True)
+        return read_card(folder)
+
+
+def _train(job: Job, images: Images, run: Run, folder: Path) -> None:
+    trainer = make_trainer(job.builder, images, run, job.device)
+    start = time.monotonic() - _restore(trainer, folder / CHECKPOINT)
+    saved_at, label = time.monotonic(), f"Training width {run.width:g} at {run.resolution} px"
+
+    def after_step() -> None:
+        nonlocal saved_at
+        if time.monotonic() - saved_at > CHECKPOINT_SECONDS:
+            _checkpoint(trainer, time.monotonic() - start, folder / CHECKPOINT)
+            saved_at = time.monotonic()
+        job.progress(label, trainer.step, run.recipe.steps)
+
+    try:
+        trainer.train(after_step)
+        score, profile = trainer.score(), trainer.profile()
+    except Diverged:
+        raise WidthtuneError(
+            f"Training diverged by step {trainer.step} at a rate of {run.recipe.lr:g}. Lower --lr."
+        ) from None
+    except (RuntimeError, MemoryError) as error:
+        remedy = "Lower --batch-size" if out_of_memory(error) else "Check that it trains on its own"
+        raise WidthtuneError(f"{job.family.name} fails: {first_line(error)}. {remedy}.") from error
+    model = trainer.model.cpu()
+    trained = Trained(
+        job.task,
+        run.width,
+        run.resolution,
+        count_params(model),
+        count_macs(
+            model, job.builder.example(run.resolution).contiguous(memory_format=trainer.layout)
+        ),
+        score.accuracy,
+        score.balanced_accuracy,
+        run.recipe,
+        round(run.recipe.steps * run.recipe.batch_size / len(images.train.rows), 1),
+        round(time.monotonic() - start, 1),
+        images.summary.classes,
+        trainer.batches.preprocess,
+        profile,
+        folder,
+    )
+    save(trained, model)
+
+
+def _checkpoint(trainer: Trainer, seconds: float, path: Path) -> None:
+    state = {
+        "model": trainer.model.state_dict(),
+        "optimizer": trainer.optimizer.state_dict(),
+        "step": trainer.step,
+        "seconds": seconds,
+        "random": {trainer.device.type: random_state(trainer.device)},
+    }
+    torch.save(state, buffer := io.BytesIO())
+    replace_file(path, buffer.getvalue())
+
+
+def _restore(trainer: Trainer, path: Path) -> float:
+    """Returns the seconds spent before."""
+    if not path.exists():
+        return 0.0
+    try:
+        state = torch.load(path, map_location="cpu", weights_only=True)
+    except Exception as error:
+        raise WidthtuneError(f"{path} is damaged. Remove it to train from the start.") from error
+    trainer.model.load_state_dict(state["model"])
+    trainer.optimizer.load_state_dict(state["optimizer"])
+    trainer.step = state["step"]
+    if trainer.device.type in state["random"]:
+        set_random_state(trainer.device, state["random"][trainer.device.type])
+    return state["seconds"]

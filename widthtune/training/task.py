@@ -1,0 +1,109 @@
+"""A model and a data set, checked and brought together, for a search or a full training."""
+
+import hashlib
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, get_args
+
+import torch
+from torch import nn
+
+from widthtune.data import cache
+from widthtune.data.images import Images, prepare, survey
+from widthtune.data.opening import local_path, open_source
+from widthtune.data.pictures import Fit
+from widthtune.data.tables import EXTENSIONS as TABLES
+from widthtune.errors import WidthtuneError
+from widthtune.models.builder import Builder
+from widthtune.models.catalogue import ModelLike, find_family
+from widthtune.progress import Progress
+from widthtune.training.hardware import pick_device
+from widthtune.training.recipe import SHIFT
+
+RUNS = "widthtune-runs"
+
+
+@dataclass(frozen=True)
+class Augmentation:
+    fit: Fit = "crop"
+    flip: bool = True
+    shift: float = SHIFT
+
+    def __post_init__(self) -> None:
+        if self.fit not in get_args(Fit):
+            raise WidthtuneError(f"fit must be crop, pad or stretch, not {self.fit!r}.")
+        if not isinstance(self.shift, int | float) or not 0 <= self.shift <= 0.5:
+            raise WidthtuneError(
+                f"shift is a share of the side, from 0 to 0.5, not {self.shift!r}."
+            )
+
+
+@dataclass(frozen=True)
+class Task:
+    """What a later command needs to find the same inputs. Python objects have no address."""
+
+    model_name: str
+    model: str | None
+    data: str | None
+    val: str | None
+    pretrained: bool
+    augmentation: Augmentation
+
+
+def _address(data: Any) -> str | None:
+    return str(local_path(data) or data.lower()) if isinstance(data, str | os.PathLike) else None
+
+
+class Job:
+    """Opens the inputs, cheapest check first. Nothing is decoded until `decode`."""
+
+    def __init__(
+        self,
+        model: ModelLike,
+        data: Any,
+        val: Any,
+        pretrained: bool,
+        augmentation: Augmentation,
+        device: str | torch.device | None,
+        progress: Progress,
+    ) -> None:
+        self.family, self.device, self.progress = find_family(model), pick_device(device), progress
+        self.source = open_source(data, val, progress)
+        self.side, channels = survey(self.source)
+        self.builder = Builder(
+            self.family, len({item.label for item in self.source.train}), channels, pretrained
+        )
+        name = self.family.name
+        address = name if self.family.by_name else None
+        self.task = Task(name, address, _address(data), _address(val), pretrained, augmentation)
+        self._own = [path for part in (data, val) if (path := local_path(part))]
+
+    def decode(self, resolution: int, most: tuple[int, int] | None = None) -> Images:
+        images = prepare(self.source, resolution, self.task.augmentation.fit, most, self.progress)
+        self.builder.set_classes(len(images.summary.classes))  # one may have had no readable image
+        return images
+
+    def model_digest(self, model: nn.Module) -> str:
+        """Changes with the model's code or layers, and with weights that are kept."""
+        digest = hashlib.sha256(self.family.code.encode())
+        digest.update(re.sub(r"0x[0-9a-f]+", "", repr(model)).encode())
+        for name, tensor in model.state_dict().items():
+            digest.update(repr((name, tuple(tensor.shape))).encode())
+            if self.task.pretrained:
+                digest.update(tensor.flatten()[:1024].double().numpy().tobytes())
+        return digest.hexdigest()
+
+    def check_out(self, out: str | os.PathLike[str] | None) -> Path | None:
+        folder = None if out is None else Path(out).expanduser().resolve()
+        if folder and any(folder.is_relative_to(path) for path in self._own):
+            raise WidthtuneError(f"{folder} is inside the data. Choose an --out that is elsewhere.")
+        return folder
+
+    def default_out(self, name: str) -> Path:
+        """Under the working folder, unless that is where the user's images lie."""
+        tables = (path.parent for path in self._own if path.name.lower().endswith(TABLES))
+        runs = Path(RUNS).resolve()
+        inside = any(runs.is_relative_to(path) for path in (*self._own, *tables))
+        return (cache.home() / RUNS if inside else runs) / name
