@@ -10,16 +10,18 @@ import math
 import sys
 import warnings
 from collections import defaultdict
+from contextlib import suppress
 
 import timm
 import torch
 import torchvision
-from machine import REPORTS, append_row
 
 import widthtune
 from widthtune.flow import main_output
 from widthtune.models.catalogue import find_family
 from widthtune.models.cost import count_params
+
+from machine import REPORTS, append_row
 
 ROWS = REPORTS / "families.csv"
 
@@ -45,11 +47,12 @@ def size(name):
 
 
 def stock_model(name):
-    """At 128 px, which is quicker, if the model takes that."""
-    try:
-        return 128, count_params(widthtune.create_model(name, 1, 128, 10))
-    except widthtune.WidthtuneError:
-        return find_family(name).resolution, count_params(widthtune.create_model(name, 1, None, 10))
+    """At a small input size, which is quicker, if the model takes one."""
+    own = find_family(name).resolution
+    for resolution in (128, 112, 96, 224, own):
+        with suppress(widthtune.WidthtuneError):
+            return resolution, count_params(widthtune.create_model(name, 1, resolution, 10))
+    return own, ""
 
 
 def check(name, width, resolution, stock):

@@ -1,11 +1,20 @@
 """What the benchmarks share: where rows go, and what they were measured on."""
 
 import csv
+import os
 import platform
 import re
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
+
+from widthtune import Recommendation
+from widthtune.data.named import data_home
 
 REPORTS = Path(__file__).resolve().parents[2] / "reports"
 
@@ -25,3 +34,31 @@ def append_row(path, row):
             writer.writeheader()
         writer.writerow(row)
     print({key: value for key, value in row.items() if len(str(value)) < 100}, flush=True)
+
+
+@dataclass(frozen=True)
+class Timed:
+    report: str
+    result: object
+    seconds: float
+    peak_gb: float
+
+
+def recommend(*flags):
+    """The command as a user runs it, with an empty cache. Call it before this process grows."""
+    with tempfile.TemporaryDirectory() as folder:
+        environment = os.environ | {"WIDTHTUNE_CACHE": f"{folder}/cache", "COLUMNS": "80"}
+        environment["WIDTHTUNE_DATA"] = str(data_home())
+        command = [sys.executable, "-m", "widthtune", "recommend", *map(str, flags)]
+        start = time.perf_counter()
+        with subprocess.Popen(
+            command, cwd=folder, env=environment, stdout=subprocess.PIPE, text=True
+        ) as child:
+            report = child.stdout.read()
+            _, status, usage = os.wait4(child.pid, 0)
+        seconds = time.perf_counter() - start
+        assert status == 0, command
+        (saved,) = Path(folder, "widthtune-runs").iterdir()
+        result = replace(Recommendation.load(saved), directory=saved.relative_to(folder))
+    report = "".join(line.rstrip() + "\n" for line in report.splitlines())
+    return Timed(report, result, seconds, usage.ru_maxrss * 1024 / 1e9)

@@ -17,7 +17,6 @@ from pathlib import Path
 
 import torch
 from filelock import FileLock, Timeout
-from machine import REPORTS, append_row, processor
 
 from widthtune.data.images import prepare
 from widthtune.data.opening import open_source
@@ -26,6 +25,8 @@ from widthtune.models.catalogue import find_family
 from widthtune.models.cost import count_macs, count_params
 from widthtune.training.recipe import BATCH_SIZE, SAMPLE, SHORT_STEPS, Recipe, peak_rate
 from widthtune.training.trial import Run, run_trial
+
+from machine import REPORTS, append_row, processor
 
 ROWS = REPORTS / "sweep.csv"
 

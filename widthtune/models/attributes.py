@@ -10,17 +10,19 @@ from torch import nn
 from widthtune.flow import CONVOLUTIONS
 from widthtune.models.sizing import Widths
 
+GUESSES = ("named", "any name", "unambiguous")
+
 _WIDTH = re.compile(
     r"dim|ch(an|s|$|_)|feat|width|plane|hidden|embed|filter|split|normalized_shape|num_parameters"
 )
 _NEVER = re.compile(r"^_|class|kernel|stride|pad|dilation|patch|window|im(g|age)_size|depth$")
 
 
-def update_attributes(model: nn.Module, widths: Widths, sizes: list[int], any_name: bool) -> None:
+def update_attributes(model: nn.Module, widths: Widths, sizes: list[int], guess: str) -> None:
     """A number changes if it equals a width that its module handles and is named like a width.
 
-    With `any_name`, its name does not matter as long as no fixed size there has the same value.
-    A wrong guess shows as a wrong shape when the model is checked.
+    The other GUESSES treat a number differently by whether a fixed size there has the same value:
+    "unambiguous" leaves it if so, and "any name" changes it, whatever its name, if not. A wrong guess shows as a wrong shape when the model is checked.
     """
     couplings = widths.couplings
     changes: dict[str, dict[int, int]] = defaultdict(dict)
@@ -36,6 +38,9 @@ def update_attributes(model: nn.Module, widths: Widths, sizes: list[int], any_na
         for depth in range(len(parts) + 1):
             changes[".".join(parts[:depth])] |= scaled
     for path, module in model.named_modules():
+        if path not in changes and next(module.parameters(), None) is None:
+            # Used through another method than `forward`, so its work was put down to its owner.
+            changes[path] = changes[path.rpartition(".")[0]]
         for name, value in list(vars(module).items()):
             if _NEVER.search(name):
                 continue
@@ -44,8 +49,9 @@ def update_attributes(model: nn.Module, widths: Widths, sizes: list[int], any_na
                 setattr(module, name, _rescaled(value, changes[path]))
             elif name == "feature_info":
                 _update_feature_info(value, changes)
-            elif named or any_name:
-                allowed = {a: b for a, b in changes[path].items() if named or a not in fixed[path]}
+            elif named or guess == "any name":
+                sure = named and (guess != "unambiguous" or not module._modules)
+                allowed = {a: b for a, b in changes[path].items() if sure or a not in fixed[path]}
                 vars(module)[name] = _resized(value, allowed)
         _update_layer(module, sizes[couplings.groups[path]] if path in couplings.groups else None)
 

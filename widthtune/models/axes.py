@@ -20,6 +20,7 @@ Axes = tuple[int, ...]
 
 INPUT, OUTPUT, TABLE, SHAPE = "input", "output", "table", "shape"
 
+_SLIVER = 5
 _REGROUPING = {"view", "_unsafe_view", "reshape", "_reshape_alias", "squeeze", "unsqueeze"}
 
 
@@ -34,6 +35,7 @@ class Couplings(TorchDispatchMode):
         self.produced: dict[int, str] = {}  # the axes that layers make, and by which layer
         self.consumed: set[int] = set()
         self.attending: set[str] = set()  # modules that multiply two activations
+        self.extra: dict[int, int] = {}  # how much of an axis is not width
         self.groups: dict[str, int] = {}
         self.touched: dict[str, list[int]] = {}
         self._labels = WeakIdKeyDictionary()
@@ -134,6 +136,14 @@ class Couplings(TorchDispatchMode):
         elif op == "transpose":
             a, b = named["dim0"], named["dim1"]
             first[a], first[b] = first[b], first[a]
+        elif op == "split_with_sizes":
+            # A sliver cut from a width, such as one channel a gate, is a count and stays as it is.
+            dim, parts = named["dim"], named["split_sizes"]
+            slivers = [part for part in parts if part <= _SLIVER and 4 * part < max(parts)]
+            self.extra[first[dim]] = sum(slivers)
+            if self.sizes[after[dim]] in slivers:
+                self.pin([after[dim]], SHAPE)
+                first[dim] = after[dim]
         elif op == "stack":
             self.pin([after[named["dim"]]], SHAPE)
             after = tuple(a for dim, a in enumerate(after) if dim != named["dim"] % len(after))

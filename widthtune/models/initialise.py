@@ -47,6 +47,8 @@ def _fan(owner: nn.Module, name: str, kind: str) -> float:
 
 def _read(owner: nn.Module, name: str, tensor: Tensor) -> _Drawn:
     values = tensor.flatten()[:_SAMPLE].float()
+    # torch's truncated normal now and then throws a value at its bound, 100 deviations away.
+    values = values[values.abs() <= 20 * values.square().mean().sqrt()]
     power, error = float(values.square().mean()), 4 * sqrt(2 / len(values))
     laws = [
         (kind, gain)
@@ -55,6 +57,14 @@ def _read(owner: nn.Module, name: str, tensor: Tensor) -> _Drawn:
         and abs(log(power * _fan(owner, name, kind) / gain)) < error
     ]
     return _Drawn(owner, name, values, laws)
+
+
+def is_geometric(table: Tensor) -> bool:
+    """Such as the frequencies of a rotary embedding, which can be laid out in any number."""
+    if table.ndim != 1 or len(table) < 4 or not table.is_floating_point():
+        return False
+    ratios = table[1:] / table[:-1]
+    return bool(ratios[0] != 1) and torch.allclose(ratios, ratios[0], rtol=1e-4)
 
 
 @torch.no_grad()
@@ -72,6 +82,9 @@ def initialise(model: nn.Module, original: nn.Module, fresh: bool) -> None:
             new, varying = getattr(module, name), varying_axes(old.flatten()[:_SAMPLE])
             if varying and isinstance(old, nn.Parameter):
                 drawn.append((module, _read(owner, name, old)))
+            elif old.shape != new.shape and is_geometric(old):
+                exponents = torch.arange(len(new)) * (len(old) / len(new))
+                new.copy_(old[0] * (old[1] / old[0]) ** exponents)
             elif old.numel():  # a constant, or a buffer that is constant along its resized axes
                 changed = zip(old.shape, new.shape, strict=True)
                 new.copy_(old[tuple(slice(None if a == b else 1) for a, b in changed)])

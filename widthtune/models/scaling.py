@@ -11,9 +11,9 @@ from torch import Tensor, nn
 
 from widthtune.errors import WidthtuneError, first_line
 from widthtune.flow import Flow, tensors
-from widthtune.models.attributes import update_attributes
+from widthtune.models.attributes import GUESSES, update_attributes
 from widthtune.models.axes import OUTPUT, TABLE, Axes, Couplings, varying_axes
-from widthtune.models.initialise import initialise
+from widthtune.models.initialise import initialise, is_geometric
 from widthtune.models.rehearsal import rehearsal
 from widthtune.models.sizing import Unscalable, Widths
 
@@ -55,7 +55,7 @@ class Scaler:
             for name, buffer in model.named_buffers():
                 axes = couplings.label(buffer)
                 self.state.append((buffer, axes))
-                if not name.endswith(("running_mean", "running_var")):
+                if not name.endswith(("running_mean", "running_var")) and not is_geometric(buffer):
                     couplings.pin((axes[dim] for dim in varying_axes(buffer)), TABLE)
             with couplings, _Calls(lambda made: self.calls.append([*map(couplings.of, made)])):
                 outputs = model(self.example)
@@ -72,12 +72,12 @@ class Scaler:
     def at(self, width: float) -> nn.Module:
         """Raises Unscalable, with the objection to the preferred plan, if no plan passes."""
         objections = []
-        for outermost, any_name in product((False, True), repeat=2):
+        for outermost, guess in product((False, True), GUESSES):
             try:
                 widths = Widths(self.couplings, outermost)
                 sizes = widths.at(width)
                 model = self._resized(sizes)
-                update_attributes(model, widths, sizes, any_name)
+                update_attributes(model, widths, sizes, guess)
                 # Plans that fail must not move the random state.
                 with torch.random.fork_rng(devices=[]):
                     initialise(model, self.model, self.fresh)

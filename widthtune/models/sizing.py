@@ -5,7 +5,7 @@ from math import floor, gcd
 
 from scipy.cluster.hierarchy import DisjointSet
 
-from widthtune.models.axes import OUTPUT, TABLE, Couplings
+from widthtune.models.axes import INPUT, OUTPUT, TABLE, Couplings
 
 # A channel count may miss its target by this share, or by this many channels, and no more.
 SLACK, SLACK_CHANNELS = 0.25, 4
@@ -38,8 +38,10 @@ class Widths:
         self.couplings = couplings
         family = self._family = [couplings.tied[axis] for axis in range(len(couplings.sizes))]
         self._step: dict[int, int] = defaultdict(int)
+        extra = {(family[axis], couplings.sizes[axis]): n for axis, n in couplings.extra.items()}
+        self._extra = [extra.get(key, 0) for key in zip(family, couplings.sizes, strict=True)]
         for axis, size in enumerate(couplings.sizes):
-            self._step[family[axis]] = gcd(self._step[family[axis]], size)
+            self._step[family[axis]] = gcd(self._step[family[axis]], size - self._extra[axis])
         self._products = list(
             dict.fromkeys(
                 (tuple(family[a] for a in left), tuple(family[a] for a in right))
@@ -53,6 +55,9 @@ class Widths:
         self._scales: dict[int, bool] = {}
         self._choices: dict[int, list[int]] = {}
         self._origin: dict[int, int] = {}  # the size of the width that was folded into an axis
+        self._reasons: dict[int, set[str]] = defaultdict(set)  # why a family is fixed
+        for axis, reason in couplings.pinned.items():
+            self._reasons[family[axis]].add(reason)
         self._settle({family[axis]: False for axis in couplings.pinned})
         for axis in couplings.produced:
             if family[axis] not in self._scales:
@@ -65,7 +70,19 @@ class Widths:
         factors = self._choices[index]
         folded = {self._origin.get(member) for side in self._products[index] for member in side}
         factors = [member for member in factors if self._step[member] in folded] or factors
-        return factors[0] if outermost else max(factors[::-1], key=self._step.__getitem__)
+        chosen = factors[0] if outermost else max(factors[::-1], key=self._step.__getitem__)
+        self._inherit(chosen, index)
+        return chosen
+
+    def _inherit(self, member: int, index: int) -> None:
+        for side in self._products[index]:
+            for width in side:
+                if (
+                    self._scales.get(width)
+                    and width != member
+                    and (len(side) > 1 or width in self._origin)
+                ):
+                    self._origin[member] = self._origin.get(width, self._step[width])
 
     def _settle(self, facts: dict[int, bool]) -> None:
         """Follow facts through the reshapes: both sides of one hold equally many widths."""
@@ -85,9 +102,10 @@ class Widths:
                     else:
                         self._scales |= dict.fromkeys(open_, due > 0)
                         queue += open_
-                        if due == 1 and len(one) > 1:
-                            width = next(member for member in one if self._scales.get(member))
-                            self._origin[open_[0]] = self._origin.get(width, self._step[width])
+                        if due > 0:
+                            self._inherit(open_[0], index)
+                        for member in open_ if due <= 0 else ():
+                            self._reasons[member].update(*(self._reasons[m] for m in one))
                         break
 
     def _count(self, members: Counter[int]) -> int:
@@ -98,16 +116,15 @@ class Widths:
 
     def _refuse_stuck_layers(self) -> None:
         couplings, family = self.couplings, self._family
-        pins = {(family[axis], reason) for axis, reason in couplings.pinned.items()}
         consumed = {family[axis] for axis in couplings.consumed}
-        # An axis that is also the input's, such as the tokens, is no width at all.
-        structural = {member for member, reason in pins if reason not in (TABLE, OUTPUT)}
         for axis, layer in couplings.produced.items():
-            if family[axis] in consumed and family[axis] not in structural:
-                if (family[axis], TABLE) in pins:
-                    raise Unscalable(layer, "shares its channels with a table of constants")
-                if (family[axis], OUTPUT) in pins:
-                    raise Unscalable(layer, "shares its channels with the model's output")
+            reasons = self._reasons[family[axis]]
+            if INPUT in reasons:  # such as the tokens, which are no width at all
+                continue
+            if TABLE in reasons and OUTPUT not in reasons:
+                raise Unscalable(layer, "shares its channels with a table of constants")
+            if OUTPUT in reasons and family[axis] in consumed:
+                raise Unscalable(layer, "shares its channels with the model's output")
         if not any(map(self.scales, couplings.produced)):
             raise Unscalable("", "has no hidden convolution or linear layer")
 
@@ -137,7 +154,7 @@ class Widths:
         sizes = []
         for axis, size in enumerate(couplings.sizes):
             old, new = units.get(family[axis], (1, 1))
-            sizes.append(size // old * new)
+            sizes.append((size - self._extra[axis]) // old * new + self._extra[axis])
         for axis, layer in couplings.produced.items():
             target = couplings.sizes[axis] * width
             if self.scales(axis) and abs(sizes[axis] - target) > max(

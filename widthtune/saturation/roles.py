@@ -54,7 +54,7 @@ class Roles(Flow[int]):
                 if (short & ~long & ~_POOLED).bit_count() == 1 < (long & ~short).bit_count():
                     self.shortcuts |= short & ~long
         pooled = reduce(and_, sources, _POOLED) if sources else 0
-        if op in _SPREAD and sources:
+        if op in _SPREAD and sources and outputs[0].ndim > 2:
             # What was pooled and now meets the positions again was a gate.
             for tensor in inputs:
                 source = self.values.get(tensor) or 0

@@ -1,6 +1,7 @@
 """See, and optionally replace, each layer's output, without putting anything on the model."""
 
 import threading
+import warnings
 from collections import Counter
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -83,6 +84,8 @@ class Taps:
             torch.compiler.reset()
             hooks.callback(torch.compiler.reset)
             before, after = torch.compiler.disable(before), torch.compiler.disable(after)
+            hooks.enter_context(warnings.catch_warnings())
+            warnings.filterwarnings("ignore", ".* when there are global hooks")
         if any(isinstance(part, nn.TransformerEncoderLayer) for part in self.model.modules()):
             # The fused path calls no submodules.
             mha = torch.backends.mha

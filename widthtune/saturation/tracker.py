@@ -122,7 +122,7 @@ class SaturationTracker(Taps):
             if not self._counts(name):
                 reason = str(self.roles[name])
             elif found is None:
-                reason = "not called"
+                reason = "never called as a module"
             elif not found.scatter.isfinite().all():
                 reason, diverged = "not finite: the network has diverged", True
             elif found.count <= len(found.mean):

@@ -15,7 +15,7 @@ from widthtune.records import plain, typed
 from widthtune.saturation.profile import Layer, Profile, Tail
 from widthtune.training.hardware import reused_memory, seeded
 from widthtune.training.loop import Diverged, Trainer
-from widthtune.training.recipe import Recipe
+from widthtune.training.recipe import Recipe, calm_classifier
 
 RETRIES = 2
 DIVERGED, OUT_OF_MEMORY = "diverged", "out of memory"
@@ -84,6 +84,8 @@ class Trial:
 def make_trainer(builder: Builder, images: Images, run: Run, device: torch.device) -> Trainer:
     """Call it, and use the trainer, inside `seeded`."""
     model = builder.build(run.width, run.resolution)
+    if not builder.pretrained:
+        calm_classifier(model, len(images.summary.classes))
     mean, std = images.mean, images.std
     if builder.pretrained and len(mean) == 3:
         mean, std = builder.family.normalisation

@@ -1,0 +1,60 @@
+"""python recipes/benchmarks/command.py
+
+Times the default command on Imagenette and the demo, each from a cold cache, against one 15-epoch
+training of the stock ResNet18 at 224 px in widthtune's own loop, extrapolated from timed steps.
+Writes reports/command.csv, both reports as text, and the README's picture.
+"""
+
+import time
+
+import torch
+
+from widthtune.data.images import prepare
+from widthtune.data.opening import open_source
+from widthtune.models.builder import Builder
+from widthtune.models.catalogue import find_family
+from widthtune.report.recommendation import recommendation_report
+from widthtune.report.text import console
+from widthtune.training.full import Schedule
+from widthtune.training.hardware import reused_memory
+from widthtune.training.recipe import Recipe
+from widthtune.training.trial import Run, make_trainer
+
+from machine import REPORTS, append_row, processor, recommend
+
+
+def stock_training_seconds():
+    images, ticks = prepare(open_source("imagenette"), 224), []
+    run = Run(1, 224, Recipe(7, 0.003), 0)
+    with reused_memory():
+        trainer = make_trainer(
+            Builder(find_family("resnet18"), 10), images, run, torch.device("cpu")
+        )
+        trainer.train(lambda: ticks.append(time.perf_counter()))
+    return (
+        (ticks[-1] - ticks[1]) / (len(ticks) - 2) * Schedule().steps(len(images.train.rows), False)
+    )
+
+
+def main():
+    (rows := REPORTS / "command.csv").unlink(missing_ok=True)
+    runs = {
+        data: recommend("--model", "resnet18", "--data", data) for data in ("demo", "imagenette")
+    }
+    stock = stock_training_seconds()
+    for data, run in runs.items():
+        (REPORTS / f"resnet18-{data}.txt").write_text(run.report)
+        against = (
+            (round(stock), round(run.seconds / stock, 3)) if data == "imagenette" else ("", "")
+        )
+        row = {"data": data, "seconds": round(run.seconds), "peak_gb": round(run.peak_gb, 2)}
+        row |= {"stock_training_seconds": against[0], "share": against[1], "processor": processor()}
+        append_row(rows, row)
+    screen = console(record=True, width=80, force_terminal=True)
+    screen.print(recommendation_report(runs["imagenette"].result))
+    picture = screen.export_svg(title="widthtune recommend --model resnet18 --data imagenette")
+    (REPORTS / "resnet18-imagenette.svg").write_text(picture)
+
+
+if __name__ == "__main__":
+    main()
