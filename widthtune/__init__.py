@@ -6,13 +6,18 @@ from typing import TYPE_CHECKING, Any
 from widthtune.errors import WidthtuneError
 
 if TYPE_CHECKING:
+    from widthtune.advisor.inspection import inspect
     from widthtune.advisor.recommend import recommend
     from widthtune.advisor.result import Recommendation
+    from widthtune.advisor.your_study import record_profile, seed_study
     from widthtune.models.builder import create_model
     from widthtune.models.catalogue import list_models
     from widthtune.models.receptive_field import receptive_fields
     from widthtune.models.scaling import scale_width
+    from widthtune.saturation.probes import probe_accuracies
     from widthtune.saturation.profile import Profile, Tail, find_tails
+    from widthtune.saturation.projection import Projection, eigenspaces
+    from widthtune.saturation.relevance import relevant_eigenspace
     from widthtune.saturation.tracker import SaturationTracker
     from widthtune.training.full import train
     from widthtune.training.saved import load
@@ -20,32 +25,46 @@ if TYPE_CHECKING:
 # Imported on first use, so that `widthtune --help` does not wait for torch.
 _HOMES = {
     "Profile": "saturation.profile",
+    "Projection": "saturation.projection",
     "Recommendation": "advisor.result",
     "SaturationTracker": "saturation.tracker",
     "Tail": "saturation.profile",
     "create_model": "models.builder",
+    "eigenspaces": "saturation.projection",
     "find_tails": "saturation.profile",
+    "inspect": "advisor.inspection",
     "list_models": "models.catalogue",
     "load": "training.saved",
+    "probe_accuracies": "saturation.probes",
     "receptive_fields": "models.receptive_field",
     "recommend": "advisor.recommend",
+    "record_profile": "advisor.your_study",
+    "relevant_eigenspace": "saturation.relevance",
     "scale_width": "models.scaling",
+    "seed_study": "advisor.your_study",
     "train": "training.full",
 }
 
 __all__ = [
     "Profile",
+    "Projection",
     "Recommendation",
     "SaturationTracker",
     "Tail",
     "WidthtuneError",
     "create_model",
+    "eigenspaces",
     "find_tails",
+    "inspect",
     "list_models",
     "load",
+    "probe_accuracies",
     "receptive_fields",
     "recommend",
+    "record_profile",
+    "relevant_eigenspace",
     "scale_width",
+    "seed_study",
     "train",
 ]
 

@@ -92,3 +92,13 @@ def module_stack(model: nn.Module) -> Iterator[list[str]]:
                 hooks.enter_context(module.register_forward_pre_hook(enter))
                 hooks.enter_context(module.register_forward_hook(leave))
         yield stack
+
+
+@contextmanager
+def evaluating(model: nn.Module) -> Iterator[torch.device]:
+    """Evaluation mode with no gradients, then each module's mode as it was. Yields the device."""
+    with ExitStack() as restore, torch.no_grad():
+        for module in model.modules():
+            restore.callback(setattr, module, "training", module.training)
+        model.eval()
+        yield next(model.parameters(), torch.empty(0)).device

@@ -50,6 +50,13 @@ def numbers(name: str, value: Any, example: str) -> list[float]:
     raise WidthtuneError(f"{name} must be written like {example}, not {value!r}.")
 
 
+def one_number(name: str, value: Any, example: str) -> float:
+    number, *more = numbers(name, value, example)
+    if more:
+        raise WidthtuneError(f"{name} takes one number, such as {example}, not {value!r}.")
+    return number
+
+
 def count_text(count: float) -> str:
     """
     >>> count_text(2_798_314), count_text(999_700), count_text(12)

@@ -49,7 +49,7 @@ def size(name):
 def stock_model(name):
     """At a small input size, which is quicker, if the model takes one."""
     own = find_family(name).resolution
-    for resolution in (128, 112, 96, 224, own):
+    for resolution in (128, 126, 112, 96, 224, own):
         with suppress(widthtune.WidthtuneError):
             return resolution, count_params(widthtune.create_model(name, 1, resolution, 10))
     return own, ""
@@ -59,14 +59,22 @@ def check(name, width, resolution, stock):
     model = widthtune.create_model(name, width, resolution, 10)
     with widthtune.SaturationTracker(model) as tracker:
         logits = main_output(model(torch.randn(2, 3, resolution, resolution)))
-        for _ in range(8):  # wide layers need more observations than two images give
-            if not tracker.profile().layers:
-                with torch.no_grad():
-                    model(torch.randn(4, 3, resolution, resolution))
+        # Wide layers need more observations than two images give.
+        while all(m.count <= len(m.mean) for m in tracker.moments().values()):
+            with torch.no_grad():
+                model(torch.randn(4, 3, resolution, resolution))
     assert logits.shape == (2, 10) and logits.isfinite().all(), "forward"
+    finite = []
+
+    def look_and_drop(parameter):  # the largest models' gradients would not all fit
+        finite.append(parameter.grad.isfinite().all())
+        parameter.grad = None
+
+    for parameter in model.parameters():
+        if parameter.requires_grad:
+            parameter.register_post_accumulate_grad_hook(look_and_drop)
     torch.nn.functional.cross_entropy(logits, torch.tensor([0, 1])).backward()
-    gradients = [p.grad for p in model.parameters() if p.grad is not None]
-    assert gradients and all(g.isfinite().all() for g in gradients), "backward"
+    assert finite and all(finite), "backward"
     with torch.no_grad():
         assert main_output(model.eval()(torch.randn(1, 3, resolution, resolution))).shape == (1, 10)
     profile = tracker.profile()

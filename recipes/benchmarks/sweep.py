@@ -35,16 +35,24 @@ ROWS = REPORTS / "sweep.csv"
 class Pair:
     model: str
     data: str
+    classes: int
+    side: int
     widths: tuple[float, ...]
     resolutions: tuple[int, ...] = (32, 64, 128)
 
 
 PAIRS = {
-    "resnet18/imagenette": Pair("resnet18", "imagenette", (0.125, 0.25, 0.5, 1)),
-    "resnet18/cifar10": Pair("resnet18", "cifar10", (0.125, 0.25, 0.5, 1)),
-    "resnet18/trashnet": Pair("resnet18", "$WIDTHTUNE_DATA/trashnet", (0.125, 0.25, 0.5, 1)),
-    "mobilenetv3/fashion": Pair("mobilenetv3_small_100", "fashion-mnist", (0.25, 0.5, 1, 2)),
-    "vgg11/fashion": Pair("vgg11_bn", "fashion-mnist", (0.0625, 0.125, 0.25, 0.5), (32, 48, 64)),
+    "resnet18/imagenette": Pair("resnet18", "imagenette", 10, 160, (0.125, 0.25, 0.5, 1)),
+    "resnet18/cifar10": Pair("resnet18", "cifar10", 10, 32, (0.125, 0.25, 0.5, 1)),
+    "resnet18/trashnet": Pair(
+        "resnet18", "$WIDTHTUNE_DATA/trashnet", 6, 384, (0.125, 0.25, 0.5, 1)
+    ),
+    "mobilenetv3/fashion": Pair(
+        "mobilenetv3_small_100", "fashion-mnist", 10, 28, (0.25, 0.5, 1, 2)
+    ),
+    "vgg11/fashion": Pair(
+        "vgg11_bn", "fashion-mnist", 10, 28, (0.0625, 0.125, 0.25, 0.5), (32, 48, 64)
+    ),
 }
 
 

@@ -13,7 +13,7 @@ from torch import nn
 
 import widthtune
 from widthtune import Recommendation, WidthtuneError
-from widthtune.advisor import search
+from widthtune.advisor import workers
 from widthtune.models.cost import count_macs, count_params
 
 from samples import QUICK, TINY, tiny, write_classes
@@ -29,8 +29,10 @@ def figures(result):
 
 @pytest.fixture
 def trained(monkeypatch):
-    runs, run_trial = [], search.run_trial
-    monkeypatch.setattr(search, "run_trial", lambda *args: runs.append(args[2]) or run_trial(*args))
+    runs, run_trial = [], workers.run_trial
+    monkeypatch.setattr(
+        workers, "run_trial", lambda *args: runs.append(args[2]) or run_trial(*args)
+    )
     return runs
 
 

@@ -7,7 +7,7 @@ import pytest
 from typer.testing import CliRunner
 
 import widthtune
-from widthtune.advisor import search
+from widthtune.advisor import workers
 from widthtune.cli.commands import app
 
 from samples import CLASSES, QUICK, TINY, write_classes
@@ -102,7 +102,7 @@ def test_what_the_user_can_mend_exits_2(arguments, message):
 
 
 def test_ctrl_c_prints_what_is_known(colours, monkeypatch):
-    runs, run_trial = [], search.run_trial
+    runs, run_trial = [], workers.run_trial
 
     def second_is_interrupted(*args):
         if runs:
@@ -110,5 +110,5 @@ def test_ctrl_c_prints_what_is_known(colours, monkeypatch):
         runs.append(args)
         return run_trial(*args)
 
-    monkeypatch.setattr(search, "run_trial", second_is_interrupted)
+    monkeypatch.setattr(workers, "run_trial", second_is_interrupted)
     assert "stopped early" in call("recommend", "--data", colours, *FLAGS, status=130).stdout

@@ -86,7 +86,7 @@ class Candidates:
 
     def _takes(self, widths: Sequence[float], side: int, refusals: dict[str, str]) -> bool:
         """Raises if the model runs at this resolution but can't be scaled at all."""
-        objections = []
+        objections: list[WidthtuneError] = []
         for width in sorted(widths, key=lambda width: (width == 1, width)):
             if width == 1 and objections:
                 break

@@ -5,11 +5,13 @@ from collections.abc import Sequence
 from math import exp, log
 from typing import NamedTuple
 
-from widthtune.advisor.evidence import Evidence, Reading
+from widthtune.advisor.evidence import Evidence
+from widthtune.advisor.readings import Reading
 from widthtune.advisor.space import Size, Space
 from widthtune.training.trial import Trial
 
 BUDGET_TOLERANCE = 0.2  # within a budget, only a size that is no worse is passed over for cost
+MOST_FAILURES = 4  # with no run that worked
 DOUBTS = (0.6, 1.4)
 
 
@@ -27,7 +29,7 @@ def informed(evidence: Evidence) -> bool:
 
 
 def choose(evidence: Evidence) -> Size:
-    """The cheapest size within the tolerance of the best; with no evidence, the nearest to stock."""
+    """The cheapest size within the tolerance of the best; lacking evidence, the nearest stock."""
     space = evidence.space
     if not informed(evidence):
         sizes = evidence.sizes or space.sizes
@@ -48,6 +50,8 @@ def rivals(space: Space, trials: Sequence[Trial]) -> list[Size]:
 def plan(space: Space, trials: Sequence[Trial]) -> list[Next]:
     """Runs that can go side by side; none once the search is over."""
     evidence = Evidence(space, trials)
+    if not evidence.readings and len(trials) >= MOST_FAILURES:
+        return []
     if sides := _next_resolutions(evidence):
         return [Next(Size(evidence.probe, side)) for side in sides]
     if not informed(evidence):
@@ -59,13 +63,18 @@ def plan(space: Space, trials: Sequence[Trial]) -> list[Next]:
     return [Next(size)] if size else []
 
 
+def sweep_plan(space: Space, trials: Sequence[Trial]) -> list[Next]:
+    """Every size once. The dearest go first, so that many workers finish together."""
+    untried = set(space.sizes) - {Size(trial.width, trial.resolution) for trial in trials}
+    return [Next(size) for size in sorted(sorted(untried), key=space.macs, reverse=True)]
+
+
 def _next_resolutions(evidence: Evidence) -> list[int]:
     space, sides, ladder = evidence.space, evidence.resolutions, evidence.ladder
     if not ladder:
         # Below half of what its deepest unit sees, a network is all but sure to be starved.
         # But small images may not need more.
-        reach = max((field.smallest for field in space.fields.values()), default=0)
-        start = sum(2 * side <= min(reach, space.side, sides[-1]) for side in sides[1:])
+        start = sum(2 * side <= min(space.reach, space.side, sides[-1]) for side in sides[1:])
         return sides[start : start + 2]
     below = [side for side in sides if side < ladder[0].size.resolution][-1:]
     above = [side for side in sides if side > ladder[-1].size.resolution][:1]
@@ -78,7 +87,9 @@ def _next_resolutions(evidence: Evidence) -> list[int]:
     top, steps = ladder[-1], evidence.resolution_steps
     if (
         above
-        and points(top, max(steps[-1].gain / 2, evidence.hunger(top, above[0])))
+        and points(
+            top, max(evidence.resolution_gain(steps[-1]) / 2, evidence.hunger(top, above[0]))
+        )
         > tolerance(space) / 2
     ):
         return above
@@ -93,7 +104,7 @@ def _next_width(evidence: Evidence, choice: Size) -> Size | None:
     row = [size for size in evidence.sizes if size.resolution == choice.resolution]
     wider = [size for size in row if widest < size.width <= 2 * widest]
     # Without saturation, only a wider run can tell whether widening pays.
-    blind = not (evidence.space.steered and evidence.saturation(choice))
+    blind = not (evidence.space.banded and evidence.saturation(choice))
     if wider and blind and (choice.width >= widest or not evidence.width_steps):
         return wider[-1]
     if wider and choice.width > wider[-1].width:

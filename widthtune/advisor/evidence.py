@@ -5,69 +5,27 @@ width. Resolutions are compared at one cheap width, the probe; each width is com
 probe at the same resolution. docs/method.md has the measurements behind the constants.
 """
 
-from collections import defaultdict
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
-from math import exp, hypot, log, log2, sqrt
+from math import exp, log, log2
 from statistics import fmean
 
+from widthtune.advisor.readings import Reading, Step
 from widthtune.advisor.space import Size, Space
-from widthtune.saturation.profile import BAND
+from widthtune.models.receptive_field import ReceptiveField
+from widthtune.saturation.profile import BAND, Profile
 from widthtune.training.trial import OUT_OF_MEMORY, Trial
 
 PROBE_MACS = 150e6
-SEED_NOISE = 0.02  # of the error rate, between two seeds of a short run
-SIGNIFICANT = 1.5  # standard errors
 FULL_ERROR = 0.5  # full training leaves about this share of a short run's errors
 RESOLUTION_GROWTH = 2.0  # and makes this much more of a gain from resolution
 CROWDING = 0.7  # log error per unit of mean saturation above the band's lower edge
 THINNING = 1.2  # the odds of mean saturation fall as this power of the width
 DEEP_TAIL = 0.4
 STARVING = 0.15  # log error that doubling the resolution saves a network with a deep tail
-_LEAST_ERROR = 0.002
-
-
-@dataclass(frozen=True)
-class Reading:
-    """The trials of one size, pooled."""
-
-    size: Size
-    trials: tuple[Trial, ...]
-
-    @property
-    def accuracy(self) -> float:
-        return fmean(trial.balanced_accuracy or 0 for trial in self.trials)
-
-    @property
-    def errors(self) -> float:
-        return max(1 - self.accuracy, _LEAST_ERROR)
-
-    @property
-    def spread(self) -> float:
-        """The standard error of `accuracy`. More seeds bring no more validation images."""
-        seeds = SEED_NOISE * self.errors / sqrt(len(self.trials))
-        return hypot(self.trials[0].error or 0, seeds)
-
-    @property
-    def saturation(self) -> float | None:
-        means = [trial.mean_saturation for trial in self.trials if trial.mean_saturation]
-        return fmean(means) if means else None
-
-
-@dataclass(frozen=True)
-class Step:
-    """From a smaller size to a larger one: the fall in log error that full training should see."""
-
-    low: Reading
-    high: Reading
-    gain: float
-    noise: float  # the difference in accuracy that chance explains
-
-    @property
-    def difference(self) -> float:
-        return self.high.accuracy - self.low.accuracy
 
 
 @dataclass(frozen=True)
@@ -76,6 +34,21 @@ class Starved:
 
     layer: str
     ratio: float
+
+
+def starving_tail(
+    profile: Profile, fields: Mapping[str, ReceptiveField], resolution: int
+) -> Starved | None:
+    """A deep tail at the end, in layers that already see the whole image.
+
+    Short runs show shallow tails that full training does not, as late layers learn last.
+    """
+    for tail in profile.tails:
+        name = profile.layers[tail.start].name
+        deep = tail.stop >= len(profile.layers) - 1 and tail.ratio <= DEEP_TAIL
+        if deep and name in fields and fields[name].largest >= resolution:
+            return Starved(name, tail.ratio)
+    return None
 
 
 def crowding(saturation: float) -> float:
@@ -97,12 +70,14 @@ class Evidence:
 
     @cached_property
     def probe(self) -> float:
-        """The widest of the narrow widths that is cheap, and allowed, at every resolution."""
-        space, top = self.space, self.space.resolutions[-1]
-        widths = [size.width for size in space.sizes if size.resolution == top]
+        """The widest of the narrow widths that is cheap, among those that run at most resolutions."""
+        space, sizes = self.space, self.sizes or self.space.sizes
+        counts = Counter(size.width for size in sizes)
+        widths = sorted(width for width in counts if counts[width] == max(counts.values()))
+        top = dict(sorted(sizes))
         probe = widths[0]
         for width in widths[1:]:
-            if width > 0.5 or space.macs(Size(width, top)) > PROBE_MACS:
+            if width > 0.5 or space.macs(Size(width, top[width])) > PROBE_MACS:
                 break
             probe = width
         return probe
@@ -121,66 +96,46 @@ class Evidence:
         return reading.accuracy > 1 / self.space.classes + max(3 * reading.spread, 0.02)
 
     def starved(self, reading: Reading) -> Starved | None:
-        """A deep tail at the end, in layers that already see the whole image.
+        found = (starving_tail(t.profile, self.space.fields, t.resolution) for t in reading.trials)
+        return next(filter(None, found), None) if self.space.steered else None
 
-        Short runs show shallow tails that full training does not, as late layers learn last.
-        """
-        if not self.space.steered:
-            return None
-        for trial in reading.trials:
-            for tail in trial.tails:
-                field = self.space.fields.get(trial.layers[tail.start].name)
-                at_end = tail.stop >= len(trial.layers) - 1
-                if (
-                    at_end
-                    and tail.ratio <= DEEP_TAIL
-                    and field
-                    and field.largest >= trial.resolution
-                ):
-                    return Starved(trial.layers[tail.start].name, tail.ratio)
-        return None
-
-    def _measured(self, low: Reading, high: Reading) -> tuple[float, float, float]:
-        """The fall in log error, its noise, and that noise in accuracy."""
-        noise = self.doubt * SIGNIFICANT * hypot(low.spread, high.spread)
-        return log(low.errors / high.errors), noise / max(low.errors, high.errors), noise
+    def outgrown(self, resolution: int) -> bool:
+        """Whether the deepest units span twice the image, even along their narrowest path."""
+        return self.space.steered and self.space.reach >= 2 * resolution
 
     def hunger(self, reading: Reading, resolution: int) -> float:
-        """What a starved network should gain from a higher resolution, whatever its accuracy says."""
-        doublings = log2(resolution / reading.size.resolution)
-        return STARVING * doublings if self.starved(reading) else 0.0
+        """What a higher resolution should bring, even if short-run accuracy does not show it."""
+        side = reading.size.resolution
+        share = 1 if self.starved(reading) else 0.5 if self.outgrown(side) else 0
+        return share * STARVING * log2(resolution / side)
 
     @cached_property
     def resolution_steps(self) -> list[Step]:
-        steps, growth = [], 1 if self.space.pretrained else RESOLUTION_GROWTH
-        for low, high in pairwise(self.ladder):
-            gain, noise, points = self._measured(low, high)
-            hunger = self.hunger(low, high.size.resolution)
-            if gain >= -noise:
-                gain = max(hunger, growth * gain if gain > noise else 0)
-            steps.append(Step(low, high, gain, points))
-        return steps
+        return [Step(low, high, self.doubt) for low, high in pairwise(self.ladder)]
+
+    def resolution_gain(self, step: Step) -> float:
+        if step.clear_gain < 0 or self.space.pretrained:
+            return step.clear_gain
+        hunger = self.hunger(step.low, step.high.size.resolution)
+        return max(hunger, RESOLUTION_GROWTH * step.clear_gain)
 
     @cached_property
     def width_steps(self) -> list[Step]:
-        """Saturation says what a width gains over the probe, as far as accuracy allows it."""
+        """Each other width that was tried, against the probe at the same resolution."""
         steps = []
         for size, reading in sorted(self.readings.items()):
             probe = self.readings.get(Size(self.probe, size.resolution))
             if probe and size.width != self.probe:
                 low, high = (probe, reading) if size.width > self.probe else (reading, probe)
-                gain, noise, points = self._measured(low, high)
-                expected = self._relief(low, high)
-                steps.append(
-                    Step(low, high, min(max(expected, gain - noise), gain + noise), points)
-                )
+                steps.append(Step(low, high, self.doubt))
         return steps
 
-    def _relief(self, low: Reading, high: Reading) -> float:
-        usable = self.space.steered and self.learned(low) and self.learned(high)
-        if not (usable and low.saturation and high.saturation):
-            return 0.0
-        return crowding(low.saturation) - crowding(high.saturation)
+    def _width_gain(self, step: Step) -> float:
+        """Saturation says what a width gains, as far as accuracy allows it."""
+        low, high = (r.saturation if self.learned(r) else None for r in (step.low, step.high))
+        if self.space.banded and low and high:
+            return step.allowed(crowding(low) - crowding(high))
+        return step.clear_gain
 
     def saturation(self, size: Size) -> float | None:
         """Measured, or carried over from the nearest size that learned."""
@@ -197,17 +152,19 @@ class Evidence:
     def _by_resolution(self) -> dict[int, float]:
         terms = {self.ladder[0].size.resolution: 0.0}
         for step in self.resolution_steps:
-            terms[step.high.size.resolution] = terms[step.low.size.resolution] - step.gain
+            terms[step.high.size.resolution] = terms[
+                step.low.size.resolution
+            ] - self.resolution_gain(step)
         return terms
 
     @cached_property
     def _by_width(self) -> dict[float, float]:
         found = defaultdict(list, {self.probe: [0.0]})
         for step in self.width_steps:
-            wider = step.low.size.width == self.probe
-            found[(step.high if wider else step.low).size.width].append(
-                -step.gain if wider else step.gain
-            )
+            if step.low.size.width == self.probe:
+                found[step.high.size.width].append(-self._width_gain(step))
+            else:
+                found[step.low.size.width].append(self._width_gain(step))
         measured = {width: fmean(terms) for width, terms in sorted(found.items())}
         return {
             w: measured[w] if w in measured else self._untried(w, measured)
@@ -220,21 +177,19 @@ class Evidence:
         if beyond:
             share = log(width / near) / log(beyond[0] / near)
             return measured[near] + share * (measured[beyond[0]] - measured[near])
+        # Returns diminish: a doubling brings half of what the last did, and a halving costs twice.
+        trend, doublings = None, log2(width / near)
+        if others:
+            slope = max(0, (measured[others[0]] - measured[near]) / log2(near / others[0]))
+            trend = slope * (2**-doublings - 1) * (2 if width < near else 1)
         side = min(self._by_resolution, key=self._by_resolution.__getitem__)
-        # Returns diminish: each doubling brings half of what the last one did.
-        doublings = log2(width / near)
-        slope = (measured[others[0]] - measured[near]) / log2(near / others[0]) if others else None
-        trend = (
-            None if slope is None else -max(slope, 0) * (1 - 2**-doublings) * (1 + (width < near))
-        )
-        here, there = (self.saturation(Size(w, side)) for w in (near, width))
-        if not (self.space.steered and here and there):
+        here, there = (self.saturation(Size(other, side)) for other in (near, width))
+        if not (self.space.banded and here and there):
             return measured[near] + (trend or 0)
-        relief = crowding(there) - crowding(here)
-        # Where widening has paid less than saturation promised, promise no more than the trend.
-        return measured[near] + (
-            relief if trend is None else max(relief, 2 * trend) if width > near else relief
-        )
+        change = crowding(there) - crowding(here)
+        if width > near and trend is not None:
+            change = max(change, 2 * trend)  # widening may have paid less than saturation promised
+        return measured[near] + change
 
     @cached_property
     def errors(self) -> dict[Size, float]:

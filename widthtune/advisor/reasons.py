@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from widthtune.advisor.decision import choose, informed, rivals, tolerance
-from widthtune.advisor.evidence import Evidence, Reading, Step
+from widthtune.advisor.evidence import Evidence
+from widthtune.advisor.readings import Reading, Step
 from widthtune.advisor.space import Size
 from widthtune.models.scaling import NARROWEST
 from widthtune.saturation.profile import BAND
@@ -57,7 +58,7 @@ def explain(evidence: Evidence, finished: bool, left_out: list[str]) -> Explanat
         _rule(evidence),
         *left_out,
     ]
-    indirect = not (evidence.space.steered or evidence.space.pretrained)
+    indirect = not (evidence.space.banded or evidence.space.pretrained)
     confidence: Confidence = "low" if grave else "medium" if mild or indirect else "high"
     return Explanation(tuple(reasons), (*grave, *mild), confidence)
 
@@ -79,9 +80,13 @@ def _change(step: Step) -> str:
 
 
 def _tail(evidence: Evidence, reading: Reading) -> str | None:
-    if not (starved := evidence.starved(reading)):
-        return None
     side = reading.size.resolution
+    if not (starved := evidence.starved(reading)):
+        if not evidence.outgrown(side):
+            return None
+        return (
+            f"The last layers reach over {evidence.space.reach} px, far beyond a {side} px image."
+        )
     return (
         f"At {side} px the last layers idle, at {starved.ratio:.2f} of the others' saturation: from "
         f"{starved.layer} on, each unit already sees the whole {side} px image."
@@ -98,8 +103,11 @@ def _resolution(evidence: Evidence, choice: Size) -> list[str]:
         if high <= choice.resolution and (tail := _tail(evidence, step.low)):
             sentence += f" {tail}"
             if step.difference <= step.noise:
-                sentence += " Full training usually turns that into a gain."
-        elif low == choice.resolution and step.gain > 0:
+                sentence += " Short runs undervalue resolution, so the higher is safer."
+        elif (
+            low == choice.resolution
+            and 100 * (evidence.errors[step.low.size] - evidence.errors[step.high.size]) >= 0.1
+        ):
             sentence += (
                 " Within the budget, width buys more."
                 if evidence.space.budgeted
@@ -128,11 +136,12 @@ def _width(evidence: Evidence, choice: Size) -> list[str]:
     ]
     if len(space.widths) == 1:
         sentences.append(f"Width {choice.width:g} is the only one on offer.")
-    if not (space.steered and saturation):
+    if not (space.banded and saturation):
         return [
             *sentences,
-            f"The {_BAND} was measured on convolutional networks and has no evidence behind it "
-            "here, so this advice rests on short-run accuracy alone.",
+            f"The {_BAND} was measured on networks of full convolutions with BatchNorm, and has "
+            "no evidence behind it for this one. So the "
+            f"{'width' if space.steered else 'advice'} rests on short-run accuracy alone.",
         ]
     verb = "is" if choice in evidence.readings else "is predicted to be"
     sentence = f"At width {choice.width:g}, mean saturation {verb} {saturation:.0%}, "
@@ -142,9 +151,7 @@ def _width(evidence: Evidence, choice: Size) -> list[str]:
         sentence += ": more width would mostly go unused."
     elif choice != row[-1]:
         gain = evidence.loss(choice) - min(map(evidence.loss, row))
-        sentence += (
-            f", but at this accuracy no wider model should gain more than {gain:.1f} points."
-        )
+        sentence += f", but at this accuracy a wider model has little to gain ({gain:.1f} points)."
     else:
         sentence += ": a wider model may well do better."
     if choice != row[0] and (reads := evidence.saturation(narrower := row[row.index(choice) - 1])):
@@ -173,7 +180,7 @@ def _edges(evidence: Evidence, choice: Size) -> list[str]:
     if space.budgeted:
         return []  # the budget is the edge, and the user drew it
     means = [r.saturation for r in evidence.readings.values() if r.saturation]
-    if space.steered and saturation and means and _place(min(means)) == "above":
+    if space.banded and saturation and means and _place(min(means)) == "above":
         remedy = "Try larger --widths" if choice.width == widths[-1] else "Check it with --verify"
         warnings.append(
             f"No run reached the band, so the width rests on accuracy as well. {remedy}."

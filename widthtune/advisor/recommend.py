@@ -2,6 +2,8 @@
 
 import os
 from collections.abc import Callable, Iterable
+from concurrent.futures import Executor
+from contextlib import ExitStack
 from math import inf
 from numbers import Real
 from time import monotonic
@@ -10,11 +12,13 @@ from typing import Any
 import torch
 
 from widthtune.advisor.candidates import BUDGET_WIDTHS, WIDTHS, Candidates, default_resolutions
+from widthtune.advisor.cluster import dask_client
 from widthtune.advisor.result import RESULT, Recommendation
 from widthtune.advisor.search import Search
 from widthtune.advisor.space import Budget, Space
 from widthtune.advisor.study import History
 from widthtune.advisor.summing_up import sum_up, verified, with_earlier_verification
+from widthtune.advisor.workers import in_process, on_executor
 from widthtune.data.pictures import Fit
 from widthtune.errors import WidthtuneError
 from widthtune.models.builder import check_resolution
@@ -25,7 +29,14 @@ from widthtune.progress import Progress, silent
 from widthtune.quantities import COUNTS, SECONDS, numbers, quantity, whole
 from widthtune.records import claim, folder_name, plain
 from widthtune.training.full import MOST_SEED, Schedule
-from widthtune.training.recipe import BATCH_SIZE, SHIFT, Optimizer, sample_sizes, short_recipe
+from widthtune.training.recipe import (
+    BATCH_SIZE,
+    SHIFT,
+    Optimizer,
+    classic,
+    sample_sizes,
+    short_recipe,
+)
 from widthtune.training.task import Augmentation, Job
 from widthtune.training.trial import Trial
 
@@ -66,6 +77,10 @@ def recommend(
     device: str | torch.device | None = None,
     out: str | os.PathLike[str] | None = None,
     storage: str | None = None,
+    sweep: bool = False,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    executor: Executor | None = None,
     on_trial: Callable[[Trial], None] | None = None,
     progress: Progress = silent,
 ) -> Recommendation:
@@ -89,6 +104,10 @@ def recommend(
     seed, schedule = whole("seed", seed, 0, MOST_SEED), Schedule(epochs, optimizer, lr, batch_size)
     offered_widths, asked = _widths(widths, budget, pretrained), _resolutions(resolutions)
 
+    if sum(place is not None for place in (workers, scheduler, executor)) > 1:
+        raise WidthtuneError("Give only one of workers, scheduler and executor.")
+    workers = workers if workers is None else whole("workers", workers, 1, 256)
+
     job = Job(model, data, val, pretrained, Augmentation(fit, flip, shift), device, progress)
     folder, candidates = job.check_out(out), Candidates(job, budget)
     offered = asked or default_resolutions(job.family.resolution)
@@ -105,6 +124,7 @@ def recommend(
         float(tolerance),
         bool(budget),
         pretrained,
+        classic(smallest),
     )
     settings = {
         "model": job.model_digest(smallest),
@@ -114,16 +134,25 @@ def recommend(
         "budget": plain(budget),
         "tolerance": space.tolerance,
         "recipe": plain(recipe),
+        "sweep": bool(sweep),
         "seed": seed,
         "device": job.device.type,
     }
     name = folder_name(settings, job.task.model_name, job.source.name)
     folder = folder or job.default_out(name)
-    with claim(folder, settings):
+    with claim(folder, settings), ExitStack() as stack:
+        if workers or scheduler:
+            executor = stack.enter_context(dask_client(workers, scheduler))
+        asked_device = None if device is None else str(device)
+        runner = (
+            on_executor(executor, job, images, asked_device)
+            if executor
+            else in_process(job, images)
+        )
         history = History(folder, name, storage)
         search = Search(job, images, space, history, recipe, seed, deadline, on_trial)
         try:
-            finished = search.run()
+            finished = search.run(runner, sweep)
         except KeyboardInterrupt:
             if history.trials():
                 raise Interrupted(sum_up(search, candidates, schedule, False)) from None

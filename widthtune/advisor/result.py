@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import asdict, dataclass
+from html import escape
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from widthtune.advisor.reasons import Confidence
 from widthtune.advisor.space import Budget
 from widthtune.data.images import Summary
 from widthtune.errors import WidthtuneError
+from widthtune.files import replace_file
 from widthtune.models.builder import Builder
 from widthtune.models.catalogue import ModelLike, find_family
 from widthtune.models.receptive_field import ReceptiveField
@@ -141,6 +143,25 @@ class Recommendation:
         record = read_json(path / RESULT if path.is_dir() else path)
         record["trials"] = [Trial.from_dict(trial) for trial in record.get("trials", [])]
         return typed(cls, record | ({"directory": path} if path.is_dir() else {}))
+
+    def save_html(self, path: str | os.PathLike[str]) -> None:
+        from widthtune.report.html import html_report
+
+        replace_file(Path(path), html_report(self).encode(errors="backslashreplace"))
+
+    def save_plots(self, directory: str | os.PathLike[str], format: str = "png") -> None:
+        from widthtune.report.plots import figures, render
+
+        if format not in ("png", "svg"):
+            raise WidthtuneError(f"Plots are saved as png or svg, not {format!r}.")
+        for name, figure in figures(self).items():
+            replace_file(Path(directory, f"{name}.{format}"), render(figure, format))
+
+    def _repr_html_(self) -> str:
+        from widthtune.report.html import html_report
+
+        # A frame keeps the page's styles out of the notebook.
+        return f'<iframe srcdoc="{escape(html_report(self))}" style="width:100%;height:40rem;border:0"></iframe>'
 
     def __repr__(self) -> str:
         return f"<Recommendation: {self.task.model_name} at width {self.width:g}, {self.resolution} px>"

@@ -4,14 +4,15 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from widthtune.advisor.decision import Next, choose, informed, plan
+from widthtune.advisor.decision import Next, choose, informed, plan, sweep_plan
 from widthtune.advisor.evidence import Evidence
 from widthtune.advisor.space import Size, Space
 from widthtune.advisor.study import History
+from widthtune.advisor.workers import Runner
 from widthtune.data.images import Images
 from widthtune.training.recipe import Recipe
 from widthtune.training.task import Job
-from widthtune.training.trial import Run, Trial, run_trial
+from widthtune.training.trial import Run, Trial
 
 # A small network's time is not in its multiplications: time grows about as this power of MACs.
 _TIME_PER_MACS = 0.75
@@ -32,37 +33,38 @@ class Search:
     deadline: float
     on_trial: Callable[[Trial], None] | None
 
-    def run(self) -> bool:
+    def run(self, runner: Runner, sweep: bool) -> bool:
         """Whether the search came to its own end."""
-        while upcoming := plan(self.space, trials := self.history.trials()):
-            try:
-                trial = self._train(upcoming, trials)
-            except _OutOfTime:
-                return False
-            self.history.add(trial)
-            if self.on_trial:
-                self.on_trial(trial)
+        try:
+            while upcoming := (sweep_plan if sweep else plan)(self.space, self.history.trials()):
+                self._round(runner, upcoming)
+        except _OutOfTime:
+            return False
         return True
 
     def _work(self, size: Size) -> float:
         return self.space.macs(size) ** _TIME_PER_MACS
 
-    def _train(self, upcoming: list[Next], trials: list[Trial]) -> Trial:
-        size, repeat = upcoming[0]
+    def _round(self, runner: Runner, upcoming: list[Next]) -> None:
+        trials, waiting = self.history.trials(), [item.size for item in upcoming]
+        number = len(trials) + 1
         done = sum(self._work(Size(trial.width, trial.resolution)) for trial in trials)
         # The time left counts the runs in sight: those planned, and the likeliest answer.
-        evidence, ahead = Evidence(self.space, trials), {item.size for item in upcoming}
+        evidence, ahead = Evidence(self.space, trials), set(waiting)
         if informed(evidence):
             ahead |= {choose(evidence)} - set(evidence.readings)
-        work, total = self._work(size), done + sum(map(self._work, ahead))
+        total = done + sum(map(self._work, ahead))
 
-        def on_step(share: float) -> None:
-            self.job.progress(
-                f"Searching: trial {len(trials) + 1}, {size}", done + share * work, total
-            )
+        def tick(share: float) -> None:
+            label = f"Searching: trial {number}, {waiting[0]}"
+            self.job.progress(label, done + share * self._work(waiting[0]), total)
             if time.monotonic() > self.deadline:
                 raise _OutOfTime
 
-        on_step(0)
-        run = Run(*size, self.recipe, self.seed + repeat)
-        return run_trial(self.job.builder, self.images, run, self.job.device, on_step)
+        tick(0)
+        runs = [Run(*size, self.recipe, self.seed + repeat) for size, repeat in upcoming]
+        for trial in runner(runs, tick):
+            self.history.add(trial)
+            done, number = done + self._work(waiting.pop(0)), number + 1
+            if self.on_trial:
+                self.on_trial(trial)

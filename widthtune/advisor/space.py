@@ -38,6 +38,7 @@ class Space:
     tolerance: float = 1.0  # in points of accuracy
     budgeted: bool = False
     pretrained: bool = False
+    classic: bool = True  # full convolutions with BatchNorm, as the band was measured on
     use_saturation: bool = True
 
     @property
@@ -50,5 +51,14 @@ class Space:
 
     @property
     def steered(self) -> bool:
-        """The band and tails were measured on convolutional networks trained from scratch."""
+        """Tails and receptive fields speak for convolutional networks trained from scratch."""
         return self.use_saturation and bool(self.fields) and not self.pretrained
+
+    @property
+    def banded(self) -> bool:
+        return self.steered and self.classic
+
+    @property
+    def reach(self) -> int:
+        """The pixels that the deepest units see along their narrowest path."""
+        return max((field.smallest for field in self.fields.values()), default=0)

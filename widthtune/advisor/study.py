@@ -18,9 +18,8 @@ from widthtune.errors import WidthtuneError, first_line
 from widthtune.files import writing
 from widthtune.models.builder import LARGEST, SMALLEST
 from widthtune.models.scaling import NARROWEST, WIDEST
-from widthtune.records import plain
 from widthtune.saturation.profile import Profile
-from widthtune.training.trial import Trial
+from widthtune.training.trial import Trial, profile_figures
 
 JOURNAL = "study.journal"
 _AXES: dict[str, BaseDistribution] = {
@@ -104,8 +103,6 @@ class History:
 
 def profile_attributes(profile: Profile) -> dict[str, Any]:
     """Saturation as trial attributes that optuna-dashboard can show."""
-    return {
-        "mean_saturation": profile.mean if profile.layers and not profile.diverged else None,
-        "saturation": {layer.name: round(layer.saturation, 4) for layer in profile.layers},
-        "tails": [plain(tail) for tail in profile.tails],
-    }
+    figures = profile_figures(profile)
+    layers = {layer["name"]: round(layer["saturation"], 4) for layer in figures.pop("layers")}
+    return figures | {"saturation": layers}

@@ -23,6 +23,10 @@ def _budget(text: str) -> Any:
     return Option(help=text, rich_help_panel=flag.BUDGET)
 
 
+def _scale(text: str) -> Any:
+    return Option(help=text, rich_help_panel=flag.SCALE)
+
+
 def _show_recommendation(result: Any, as_json: bool) -> None:
     from widthtune.report.recommendation import recommendation_report
 
@@ -73,6 +77,21 @@ def recommend(
     seed: flag.Seed = None,
     device: flag.Device = None,
     out: flag.Out = None,
+    storage: Annotated[
+        str | None, _scale("An Optuna storage URL. Default: a file in --out.")
+    ] = None,
+    sweep: Annotated[
+        bool,
+        Option(
+            "--sweep",
+            help="Run every size, not the few that the search picks.",
+            rich_help_panel=flag.SCALE,
+        ),
+    ] = False,
+    workers: Annotated[
+        int | None, _scale("Start a local Dask cluster of this many workers.")
+    ] = None,
+    scheduler: Annotated[str | None, _scale("Join the Dask cluster at this address.")] = None,
     as_json: flag.Json = False,
 ) -> None:
     """Advise on a width and a resolution, from a few short runs."""
@@ -94,8 +113,8 @@ def train(
     ] = None,
     model: Annotated[str | None, Option(help=flag.MODEL_HELP)] = None,
     data: Annotated[str | None, Option(help=flag.DATA_HELP)] = None,
-    width: Annotated[str | None, Option(help="Such as 0.5 or 1/4. Default: 1.")] = None,
-    resolution: Annotated[int | None, Option(help="In pixels. Default: the model's own.")] = None,
+    width: flag.Width = None,
+    resolution: flag.Resolution = None,
     pretrained: flag.Pretrained = False,
     val: flag.Val = None,
     fit: flag.Fit = None,
@@ -125,6 +144,37 @@ def train(
 
 
 @app.command()
+def inspect(
+    model: flag.Model,
+    data: flag.Data,
+    checkpoint: Annotated[
+        Path | None, Option(help="A state dict, a safetensors file, or a folder from `train`.")
+    ] = None,
+    pretrained: flag.Pretrained = False,
+    width: flag.Width = None,
+    resolution: flag.Resolution = None,
+    project: Annotated[bool, Option("--project", help="Find the relevant eigenspace.")] = False,
+    probes: Annotated[
+        bool, Option("--probes", help="Fit a logistic regression to each layer.")
+    ] = False,
+    steps: Annotated[int | None, Option(help="Steps to train, if no weights are given.")] = None,
+    val: flag.Val = None,
+    fit: flag.Fit = None,
+    flip: flag.Flip = None,
+    seed: flag.Seed = None,
+    device: flag.Device = None,
+    as_json: flag.Json = False,
+) -> None:
+    """Show one model's saturation, tails and receptive fields, with a diagnosis."""
+    arguments = given(locals())
+    with working() as progress:
+        found = widthtune.inspect(**arguments, progress=progress)
+    from widthtune.report.inspection import inspection_report
+
+    show(lambda: inspection_report(found), found.to_dict, as_json)
+
+
+@app.command()
 def data(
     data: Annotated[str, Argument(help=flag.DATA_HELP)],
     val: flag.Val = None,
@@ -142,11 +192,18 @@ def data(
 @app.command()
 def report(
     directory: Annotated[Path, Argument(help="A search's folder.")],
+    html: Annotated[Path | None, Option(help="Also write the report as one HTML file.")] = None,
+    plots: Annotated[Path | None, Option(help="Also write its plots into this folder.")] = None,
+    plot_format: Annotated[str, Option(help="png or svg.")] = "png",
     as_json: flag.Json = False,
 ) -> None:
     """Show a saved result again."""
     with working():
         result = widthtune.Recommendation.load(directory)
+        if html:
+            result.save_html(html)
+        if plots:
+            result.save_plots(plots, plot_format)
     _show_recommendation(result, as_json)
 
 

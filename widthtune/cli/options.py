@@ -10,13 +10,15 @@ DATA_HELP = (
     "A folder, an archive, a CSV file of labels, or a name: demo, imagenette, imagenette-320, "
     "imagewoof, cifar10, cifar100, fashion-mnist."
 )
-BUDGET, IMAGES, FULL = "Budget", "Images", "Full training"
+BUDGET, IMAGES, FULL, SCALE = "Budget", "Images", "Full training", "Scaling out"
 
 Model = Annotated[str, Option(help=MODEL_HELP)]
 Data = Annotated[str, Option(help=DATA_HELP)]
 Pretrained = Annotated[
     bool, Option("--pretrained", help="Start from pretrained weights, at width 1.")
 ]
+Width = Annotated[str | None, Option(help="Such as 0.5 or 1/4. Default: 1.")]
+Resolution = Annotated[int | None, Option(help="In pixels. Default: the model's own.")]
 Seed = Annotated[int | None, Option(help="The same seed gives the same result. Default: 0.")]
 Device = Annotated[str | None, Option(help="cpu, cuda, cuda:N or mps. Default: the best there is.")]
 Out = Annotated[Path | None, Option(help="Where to save. Default: under ./widthtune-runs.")]

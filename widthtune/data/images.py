@@ -59,6 +59,10 @@ class Split:
     rows: np.ndarray
     labels: np.ndarray
 
+    def shuffled(self, most: int | None = None) -> "Split":
+        order = np.random.default_rng(0).permutation(len(self.rows))[:most]
+        return Split(self.rows[order], self.labels[order])
+
 
 @dataclass(frozen=True)
 class Images:
@@ -159,8 +163,8 @@ def prepare(
     glimpse = cache.read_rows(pixels, splits[0].rows[:: 1 + len(train_rows) // 512])
     glimpse = glimpse[:, ::stride, ::stride] / 255
     mean, std = glimpse.mean((0, 1, 2)), np.maximum(glimpse.std((0, 1, 2)), 1 / 255)
-    statistics = (tuple(values.round(4).tolist()) for values in (mean, std))
-    return Images(pixels, splits[0], splits[1], fit, *statistics, content.hexdigest(), summary)
+    mean, std = (tuple(values.round(4).tolist()) for values in (mean, std))
+    return Images(pixels, splits[0], splits[1], fit, mean, std, content.hexdigest(), summary)
 
 
 def _check_classes(name: str, classes: set[str]) -> None:

@@ -190,7 +190,7 @@ class Couplings(TorchDispatchMode):
         self.tie(right, (*after[:-2], left[-1], after[-1]))
         for axes in bias:
             self.tie(reversed(axes), reversed(after))
-        self._layer(left[-1], after[-1], named.get("mat2", named.get("batch2")))
+        self._layer(left[-1], after[-1], named["mat2" if "mat2" in named else "batch2"])
 
     def _norm(self, op: str, named: dict[str, Any], before: Sequence[Axes], after: Axes) -> None:
         self.tie(before[0], after)

@@ -13,6 +13,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+import cloudpickle
 import timm
 import torchvision
 from torch import nn
@@ -195,4 +196,5 @@ def _import(path: Path, code: str) -> Any:
         ) from error
     finally:
         sys.path.remove(str(path.parent))
+    cloudpickle.register_pickle_by_value(module)  # workers don't have the file
     return module

@@ -7,10 +7,9 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
-from widthtune.flow import LAYERS, Flow, call_name, main_output
+from widthtune.flow import LAYERS, Flow, call_name, evaluating, main_output
 
 # Where each sliding-window function keeps its stride and dilation among its arguments.
 _WINDOWS = {"conv2d": (3, 5), "max_pool2d": (2, 4), "avg_pool2d": (2, 99)}
@@ -75,10 +74,9 @@ def receptive_fields(model: nn.Module, example: Tensor) -> dict[str, ReceptiveFi
 
     with ExitStack() as stack:
         for name, module in model.named_modules():
-            stack.callback(setattr, module, "training", module.training)
             if isinstance(module, LAYERS):
                 stack.enter_context(module.register_forward_hook(partial(record, name)))
         flow.values[example] = (1, 1, 1)
-        with torch.no_grad(), flow:
-            model.eval()(example)
+        with evaluating(model), flow:
+            model(example)
     return fields if flow.convolutional else {}

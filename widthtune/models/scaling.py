@@ -51,7 +51,9 @@ class Scaler:
         with rehearsal(model) as running:
             couplings = self.couplings = Couplings(running)
             couplings.start(self.example)
-            self.state = [(tensor, couplings.label(tensor)) for tensor in model.parameters()]
+            self.state: list[tuple[Tensor, Axes]] = [
+                (tensor, couplings.label(tensor)) for tensor in model.parameters()
+            ]
             for name, buffer in model.named_buffers():
                 axes = couplings.label(buffer)
                 self.state.append((buffer, axes))

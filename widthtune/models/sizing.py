@@ -147,7 +147,7 @@ class Widths:
             members = [member for member in group if member in linked]
             for member in members[1:]:
                 linked.merge(members[0], member)
-        units = {}
+        units: dict[int, tuple[int, int]] = {}
         for subset in linked.subsets():
             unit = gcd(*(self._step[member] for member in subset))
             units |= dict.fromkeys(subset, (unit, round_channels(unit * width)))

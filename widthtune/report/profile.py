@@ -17,9 +17,12 @@ class Bars:
     """`columns` adds a heading and a text for each layer, such as its receptive field."""
 
     def __init__(
-        self, profile: Profile, columns: Mapping[str, Mapping[str, str]] | None = None
+        self,
+        profile: Profile,
+        columns: Mapping[str, Mapping[str, str]] | None = None,
+        band: tuple[float, float] = BAND,
     ) -> None:
-        self.profile = profile
+        self.profile, self.band = profile, band
         self.columns = {heading: texts for heading, texts in (columns or {}).items() if texts}
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
@@ -41,7 +44,7 @@ class Bars:
     def _grid(self, block: str) -> Table:
         profile = self.profile
         cells = CELLS if len(self.columns) < 2 else 20
-        low, high = (round(edge * cells) for edge in BAND)
+        low, high = (round(edge * cells) for edge in self.band)
         idle = {index for tail in profile.tails for index in range(tail.start, tail.stop)}
 
         def bar(share: float, style: str) -> Text:
@@ -56,7 +59,9 @@ class Bars:
         grid.add_column("layer", overflow="fold")
         for heading in ("used", *self.columns, ""):
             grid.add_column(heading, justify="right", no_wrap=True)
-        grid.add_column(" " * (low - 2) + f"{BAND[0] * 100:.0f}-{BAND[1]:.0%} band", no_wrap=True)
+        grid.add_column(
+            " " * (low - 2) + f"{self.band[0] * 100:.0f}-{self.band[1]:.0%} band", no_wrap=True
+        )
         grid.add_column("", no_wrap=True)
         for index, layer in enumerate(profile.layers):
             grid.add_row(

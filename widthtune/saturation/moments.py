@@ -7,6 +7,8 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from widthtune.errors import WidthtuneError
+
 SOFT_MARGIN = 0.02
 
 
@@ -56,6 +58,11 @@ class Moments:
 
     def covariance(self) -> Tensor:
         return self.scatter / self.weight
+
+
+def check_delta(delta: float) -> None:
+    if not 0 < delta <= 1:
+        raise WidthtuneError(f"delta is {delta}, but must be above 0 and at most 1. Try 0.99.")
 
 
 def dimension(eigenvalues: ArrayLike, delta: float) -> int:

@@ -7,8 +7,7 @@ import torch
 from torch import Tensor, distributed, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from widthtune.errors import WidthtuneError
-from widthtune.saturation.moments import Moments, dimension
+from widthtune.saturation.moments import Moments, check_delta, dimension
 from widthtune.saturation.profile import Layer, Profile, Skipped
 from widthtune.saturation.roles import OUTPUT
 from widthtune.saturation.taps import Taps
@@ -36,8 +35,7 @@ class SaturationTracker(Taps):
         every_layer: bool = False,
     ) -> None:
         super().__init__(model)
-        if not 0 < delta <= 1:
-            raise WidthtuneError(f"delta is {delta}, but must be above 0 and at most 1. Try 0.99.")
+        check_delta(delta)
         self.delta, self.exact, self.every_layer = delta, exact, every_layer
         self.history: list[Profile] = []
         self._groups = [

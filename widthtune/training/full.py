@@ -16,10 +16,10 @@ from widthtune.errors import WidthtuneError, first_line
 from widthtune.files import replace_file
 from widthtune.models.builder import check_resolution
 from widthtune.models.catalogue import ModelLike
-from widthtune.models.cost import count_macs, count_params
+from widthtune.models.cost import count_params
 from widthtune.models.scaling import check_width
 from widthtune.progress import Progress, silent
-from widthtune.quantities import numbers, quantity, whole
+from widthtune.quantities import one_number, quantity, whole
 from widthtune.records import claim, folder_name, plain
 from widthtune.training.hardware import random_state, reused_memory, seeded, set_random_state
 from widthtune.training.loop import Diverged, Trainer
@@ -84,9 +84,7 @@ def train(
 
     Without `out`, the folder is named after the settings, and made `under` another if given.
     """
-    width, *more = numbers("width", width, "0.5")
-    if more:
-        raise WidthtuneError("train takes one width. Use `recommend` to compare several.")
+    width = one_number("width", width, "0.5")
     check_width(width)
     schedule, seed = Schedule(epochs, optimizer, lr, batch_size), whole("seed", seed, 0, MOST_SEED)
     job = Job(model, data, val, pretrained, Augmentation(fit, flip, shift), device, progress)
@@ -142,7 +140,7 @@ def _train(job: Job, images: Images, run: Run, folder: Path) -> None:
 
     try:
         trainer.train(after_step)
-        score, profile = trainer.score(), trainer.profile()
+        score, profile, macs = trainer.score(), trainer.profile(), trainer.macs()
     except Diverged:
         raise WidthtuneError(
             f"Training diverged by step {trainer.step} at a rate of {run.recipe.lr:g}. Lower --lr."
@@ -156,9 +154,7 @@ def _train(job: Job, images: Images, run: Run, folder: Path) -> None:
         run.width,
         run.resolution,
         count_params(model),
-        count_macs(
-            model, job.builder.example(run.resolution).contiguous(memory_format=trainer.layout)
-        ),
+        macs,
         score.accuracy,
         score.balanced_accuracy,
         run.recipe,

@@ -12,6 +12,7 @@ from torch.nn import functional
 from widthtune.data.batches import Batches
 from widthtune.data.images import Split
 from widthtune.flow import main_output
+from widthtune.models.cost import count_macs
 from widthtune.saturation.profile import Profile
 from widthtune.saturation.tracker import SaturationTracker
 from widthtune.training.hardware import fast_bfloat16
@@ -109,12 +110,22 @@ class Trainer:
 
     def profile(self) -> Profile:
         """Read after training, in evaluation mode, from a sample of the training images."""
-        train = self.batches.images.train
-        chosen = np.random.default_rng(0).permutation(len(train.rows))[:PROFILE_IMAGES]
         with SaturationTracker(self.model) as tracker:
-            for _ in self._predict(Split(train.rows[chosen], train.labels[chosen])):
+            for _ in self._predict(self.batches.images.train.shuffled(PROFILE_IMAGES)):
                 pass
         return tracker.profile()
+
+    def labelled(self, split: Split, most: int | None = None) -> Iterator[tuple[Tensor, Tensor]]:
+        """Batches with their labels, shuffled once and not augmented."""
+        split, size = split.shuffled(most), self.recipe.batch_size
+        images = (
+            batch.contiguous(memory_format=self.layout) for batch in self.batches.plain(split, size)
+        )
+        return zip(images, torch.from_numpy(split.labels).split(size), strict=True)
+
+    def macs(self) -> int:
+        image = next(self.batches.plain(self.batches.images.train, 1))
+        return count_macs(self.model, image.contiguous(memory_format=self.layout))
 
 
 def score(correct: np.ndarray, labels: np.ndarray) -> Score:

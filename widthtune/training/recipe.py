@@ -39,13 +39,22 @@ class Recipe:
         return self.lr * (1 + cos(pi * (done - WARM_UP) / (1 - WARM_UP))) / 2
 
 
+def _normalised(model: nn.Module) -> bool:
+    """Only networks with BatchNorm throughout bear the rate at which the band was measured."""
+    norms = sum(isinstance(part, nn.modules.batchnorm._BatchNorm) for part in model.modules())
+    return 2 * norms >= sum(isinstance(part, nn.Conv2d | nn.Linear) for part in model.modules())
+
+
+def classic(model: nn.Module) -> bool:
+    """Whether the band applies. With depthwise layers the mean falls far more slowly with width."""
+    convolutions = (part for part in model.modules() if isinstance(part, nn.Conv2d))
+    return _normalised(model) and not any(1 < c.groups == c.in_channels for c in convolutions)
+
+
 def peak_rate(
     model: nn.Module, pretrained: bool, full: bool, optimizer: Optimizer = "adamw"
 ) -> float:
-    """Only networks with BatchNorm throughout bear the rate at which the band was measured."""
-    norms = sum(isinstance(part, nn.modules.batchnorm._BatchNorm) for part in model.modules())
-    layers = sum(isinstance(part, nn.Conv2d | nn.Linear) for part in model.modules())
-    kind = "pretrained" if pretrained else "batch norm" if 2 * norms >= layers else "other"
+    kind = "pretrained" if pretrained else "batch norm" if _normalised(model) else "other"
     return _RATES[kind][full] * (_SGD_PER_ADAMW if optimizer == "sgd" else 1)
 
 

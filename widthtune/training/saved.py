@@ -85,17 +85,19 @@ def read_card(directory: Path) -> Trained:
     return typed(Trained, read_json(directory / CARD) | {"directory": directory})
 
 
+def find(directory: Path) -> Path | None:
+    """The one trained model in a folder or, as `train DIR` saves it, just below."""
+    cards = list(directory.glob(CARD)) or list(directory.glob(f"*/{CARD}"))
+    return cards[0].parent if len(cards) == 1 else None
+
+
 def load(directory: str | os.PathLike[str], model: ModelLike | None = None) -> Loaded:
-    """What `train` saved. Pass `model` again if it was a Python object, or if its file has moved."""
-    folder = Path(directory).expanduser()
-    if not (folder / CARD).exists():
-        inside = sorted(folder.glob(f"*/{CARD}"))  # `train DIR` saves below the search
-        if len(inside) != 1:
-            raise WidthtuneError(
-                f"{folder} holds {len(inside) or 'no'} trained models. Name the folder that "
-                "`widthtune train` printed."
-            )
-        folder = inside[0].parent
+    """What `train` saved. Pass `model` again if it was a Python object, or its file has moved."""
+    if not (folder := find(Path(directory).expanduser())):
+        raise WidthtuneError(
+            f"{directory} holds no trained model, or several. Name the folder that `widthtune "
+            "train` printed."
+        )
     card = read_card(folder)
     source = card.task.model if model is None else model
     if source is None:

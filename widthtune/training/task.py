@@ -53,7 +53,9 @@ class Task:
 
 
 def _address(data: Any) -> str | None:
-    return str(local_path(data) or data.lower()) if isinstance(data, str | os.PathLike) else None
+    return (
+        str(local_path(data) or str(data).lower()) if isinstance(data, str | os.PathLike) else None
+    )
 
 
 class Job:

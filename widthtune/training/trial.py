@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from math import isfinite
 from typing import Any
 
 import torch
@@ -18,6 +19,7 @@ from widthtune.training.loop import Diverged, Trainer
 from widthtune.training.recipe import Recipe, calm_classifier
 
 RETRIES = 2
+_NO_PROFILE = Profile(())
 DIVERGED, OUT_OF_MEMORY = "diverged", "out of memory"
 
 
@@ -39,7 +41,8 @@ class Trial:
     accuracy: float | None = None
     balanced_accuracy: float | None = None
     error: float | None = None
-    profile: Profile = Profile(())
+    profile: Profile = _NO_PROFILE
+    macs: int = 0
     failure: str | None = None
 
     @property
@@ -68,12 +71,9 @@ class Trial:
 
     def to_dict(self) -> dict[str, Any]:
         record = plain(self)
-        figures = {
-            key: getattr(self, key) for key in ("width", "resolution", "steps", "mean_saturation")
-        }
-        layers = zip(record["profile"].pop("layers"), self.layers, strict=True)
-        figures["layers"] = [entry | {"saturation": layer.saturation} for entry, layer in layers]
-        return figures | {"tails": [plain(tail) for tail in self.tails]} | record
+        del record["profile"]["layers"]
+        size = {"width": self.width, "resolution": self.resolution, "steps": self.steps}
+        return size | profile_figures(self.profile) | record
 
     @classmethod
     def from_dict(cls, record: dict[str, Any]) -> "Trial":
@@ -81,13 +81,24 @@ class Trial:
         return typed(cls, record | {"profile": profile})
 
 
-def make_trainer(builder: Builder, images: Images, run: Run, device: torch.device) -> Trainer:
-    """Call it, and use the trainer, inside `seeded`."""
+def profile_figures(profile: Profile) -> dict[str, Any]:
+    """For JSON, with what the profile only computes."""
+    return {
+        "mean_saturation": profile.mean if isfinite(profile.mean) else None,
+        "layers": [plain(layer) | {"saturation": layer.saturation} for layer in profile.layers],
+        "tails": [plain(tail) for tail in profile.tails],
+    }
+
+
+def make_trainer(
+    builder: Builder, images: Images, run: Run, device: torch.device, trained: bool = False
+) -> Trainer:
+    """Call it, and use the trainer, inside `seeded`. `trained` weights expect the family's input."""
     model = builder.build(run.width, run.resolution)
     if not builder.pretrained:
         calm_classifier(model, len(images.summary.classes))
     mean, std = images.mean, images.std
-    if builder.pretrained and len(mean) == 3:
+    if (trained or builder.pretrained) and len(mean) == 3:
         mean, std = builder.family.normalisation
     side = images.pixels.shape[1]
     preprocess = Preprocess(run.resolution, side, images.fit, mean, std, builder.channels)
@@ -137,7 +148,9 @@ def _attempt(
     with seeded(run.seed, device), reused_memory():
         trainer = make_trainer(builder, images, run, device)
         trainer.train(lambda: on_step(trainer.step / run.recipe.steps))
-        score, profile = trainer.score(), trainer.profile()
+        score, profile, macs = trainer.score(), trainer.profile(), trainer.macs()
     if profile.diverged:
         raise Diverged
-    return Trial(run, run.recipe, 0, score.accuracy, score.balanced_accuracy, score.error, profile)
+    return Trial(
+        run, run.recipe, 0, score.accuracy, score.balanced_accuracy, score.error, profile, macs
+    )

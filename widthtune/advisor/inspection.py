@@ -1,0 +1,157 @@
+"""`inspect`: one model's profile, and what it means."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from widthtune.advisor.diagnosis import State, Verdict, diagnose
+from widthtune.data.batches import Batches
+from widthtune.data.pictures import Fit
+from widthtune.errors import WidthtuneError
+from widthtune.models.catalogue import ModelLike
+from widthtune.models.checkpoints import load_weights, read_weights
+from widthtune.models.receptive_field import ReceptiveField, receptive_fields
+from widthtune.progress import Progress, silent
+from widthtune.quantities import one_number, whole
+from widthtune.records import FORMAT, plain
+from widthtune.saturation.probes import probe_accuracies
+from widthtune.saturation.profile import Profile
+from widthtune.saturation.relevance import Relevance, relevant_eigenspace
+from widthtune.training import saved
+from widthtune.training.full import MOST_SEED
+from widthtune.training.hardware import reused_memory, seeded
+from widthtune.training.loop import PROFILE_IMAGES, Diverged, Trainer
+from widthtune.training.recipe import SHIFT, classic, sample_sizes, short_recipe
+from widthtune.training.task import Augmentation, Job
+from widthtune.training.trial import Run, make_trainer, profile_figures
+
+
+@dataclass(frozen=True)
+class Inspection:
+    model: str
+    width: float
+    resolution: int
+    state: State
+    accuracy: float | None  # None for pretrained weights, whose classes are not the data's
+    profile: Profile
+    receptive_fields: dict[str, ReceptiveField]
+    verdict: Verdict
+    diagnosis: tuple[str, ...]
+    relevance: Relevance | None
+    probes: dict[str, float]
+
+    def to_dict(self) -> dict[str, Any]:
+        record = plain(self)
+        return {"format": FORMAT, **profile_figures(self.profile), **record}
+
+    def __str__(self) -> str:
+        from widthtune.report.inspection import inspection_report
+        from widthtune.report.text import as_text
+
+        return as_text(inspection_report(self))
+
+
+def inspect(
+    model: ModelLike,
+    data: Any,
+    *,
+    checkpoint: str | os.PathLike[str] | None = None,
+    pretrained: bool = False,
+    width: float | str | None = None,
+    resolution: int | None = None,
+    project: bool = False,
+    probes: bool = False,
+    steps: int | None = None,
+    val: Any = None,
+    fit: Fit = "crop",
+    flip: bool = True,
+    seed: int = 0,
+    device: str | torch.device | None = None,
+    progress: Progress = silent,
+) -> Inspection:
+    """Look at one model: from a `checkpoint`, `pretrained`, or else after a short run.
+
+    An nn.Module with `pretrained=True` is looked at as it is.
+    """
+    if checkpoint and pretrained:
+        raise WidthtuneError("Give --checkpoint or --pretrained, not both.")
+    seed, steps = (
+        whole("seed", seed, 0, MOST_SEED),
+        steps if steps is None else whole("steps", steps, 1, 10**6),
+    )
+    path = Path(checkpoint).expanduser() if checkpoint else None
+    # What `train` saved says its own size and preprocessing.
+    folder = saved.find(path.parent if path.name == saved.WEIGHTS else path) if path else None
+    card = saved.read_card(folder) if folder else None
+    weights = read_weights(path) if path and not card else None
+    fit = card.preprocess.fit if card else fit
+    job = Job(model, data, val, pretrained, Augmentation(fit, flip), device, progress)
+    size = (card.width, card.resolution) if card else (1.0, job.family.resolution)
+    scale = size[0] if width is None else one_number("width", width, "0.5")
+    side = size[1] if resolution is None else resolution
+    if card and (scale, side) != size:
+        raise WidthtuneError(f"{path} has width {size[0]:g} and {size[1]} px. Leave the size out.")
+    sample = job.builder.sample(scale, side)
+    scored = not pretrained or isinstance(model, torch.nn.Module)
+    if project and not scored:
+        raise WidthtuneError(
+            "--project compares accuracies, and pretrained weights know other classes. Run "
+            "`widthtune train --pretrained` first, and inspect its folder with --checkpoint."
+        )
+    recipe = short_recipe(sample, False, steps, SHIFT, flip)
+    images = job.decode(side, sample_sizes(recipe))
+    state: State = "trained" if path else "pretrained" if pretrained else "short run"
+    with seeded(seed, job.device), reused_memory():
+        if card:
+            if card.classes != images.summary.classes:
+                raise WidthtuneError(f"{path} was trained on other classes. Give its own --data.")
+            network = saved.load(card.directory, model).model
+            trainer = Trainer(network, Batches(images, card.preprocess, job.device), recipe, seed)
+        else:
+            run = Run(scale, side, recipe, seed)
+            trainer = make_trainer(
+                job.builder, images, run, job.device, trained=state != "short run"
+            )
+            if path and weights is not None:
+                load_weights(trainer.model, weights, path)
+        try:
+            if state == "short run":
+                trainer.train(lambda: progress("Training briefly", trainer.step, recipe.steps))
+            progress("Measuring", 0, 0)
+            score = trainer.score() if scored else None
+        except Diverged:
+            score = None
+        profile = trainer.profile()
+        relevance, accuracies = None, {}
+        if project and not profile.diverged:
+            progress("Projecting", 0, 0)
+            train, held_out = (
+                trainer.labelled(images.train, PROFILE_IMAGES),
+                trainer.labelled(images.val),
+            )
+            relevance = relevant_eigenspace(trainer.model, train, held_out)
+        if probes and not profile.diverged:
+            progress("Fitting probes", 0, 0)
+            accuracies = probe_accuracies(
+                trainer.model, trainer.labelled(images.train), trainer.labelled(images.val)
+            )
+    fields = receptive_fields(sample, job.builder.example(side))
+    classes = len(images.summary.classes)
+    verdict, diagnosis = diagnose(profile, fields, side, state, score, classes, classic(sample))
+    accuracy = score.accuracy if score else None
+    return Inspection(
+        job.family.name,
+        scale,
+        side,
+        state,
+        accuracy,
+        profile,
+        fields,
+        verdict,
+        diagnosis,
+        relevance,
+        accuracies,
+    )

@@ -1,0 +1,85 @@
+"""Where trials run: in this process, or on any executor. The trial code is the same."""
+
+import pickle
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import wait
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Any
+
+import cloudpickle
+import numpy as np
+
+from widthtune.data.images import Images
+from widthtune.errors import WidthtuneError, first_line
+from widthtune.models.builder import Builder
+from widthtune.training.hardware import pick_device
+from widthtune.training.task import Job
+from widthtune.training.trial import Run, Trial, run_trial
+
+Runner = Callable[[Sequence[Run], Callable[[float], None]], Iterator[Trial]]
+"""Yields the runs' trials in their order. Calls back now and then with the current one's share."""
+
+_POLL_SECONDS = 0.5
+
+
+def in_process(job: Job, images: Images) -> Runner:
+    return lambda runs, tick: (
+        run_trial(job.builder, images, run, job.device, tick) for run in runs
+    )
+
+
+@dataclass(frozen=True)
+class Parcel:
+    """All that a worker needs, so that it reads nothing from our disk."""
+
+    family: bytes
+    channels: int
+    pretrained: bool
+    images: Images
+    device: str | None
+
+
+def work(parcel: Parcel, run: Run) -> Trial:
+    classes = len(parcel.images.summary.classes)
+    builder = Builder(pickle.loads(parcel.family), classes, parcel.channels, parcel.pretrained)
+    return run_trial(builder, parcel.images, run, pick_device(parcel.device))
+
+
+def on_executor(executor: Any, job: Job, images: Images, device: str | None) -> Runner:
+    """`executor` is a concurrent.futures.Executor or a Dask Client. Workers choose their device."""
+    is_dask = hasattr(executor, "scatter")
+    submit = (executor.get_executor(pure=False) if is_dask else executor).submit
+
+    @cache
+    def parcel() -> Any:
+        loaded = replace(images, pixels=np.asarray(images.pixels))
+        family = cloudpickle.dumps(job.family)
+        packed = Parcel(family, job.builder.channels, job.task.pretrained, loaded, device)
+        if not is_dask:
+            return packed
+        job.progress("Sending the images to the workers", 0, 0)
+        executor.wait_for_workers(1)
+        return executor.scatter([packed], broadcast=True, hash=False)[0]
+
+    def runner(runs: Sequence[Run], tick: Callable[[float], None]) -> Iterator[Trial]:
+        futures = [submit(work, parcel(), run) for run in runs]
+        try:
+            for future in futures:
+                while not wait([future], _POLL_SECONDS).done:
+                    tick(0)
+                try:
+                    trial = future.result()
+                except WidthtuneError:
+                    raise
+                except Exception as error:
+                    raise WidthtuneError(
+                        f"A worker failed: {first_line(error)}. Check that every worker has this "
+                        "widthtune and enough memory; the same command resumes."
+                    ) from error
+                yield trial
+        finally:
+            for future in futures:
+                future.cancel()
+
+    return runner

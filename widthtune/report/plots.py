@@ -1,0 +1,126 @@
+"""A recommendation's plots. They use no pyplot, so they leave the caller's backend alone."""
+
+import io
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import LinearSegmentedColormap
+from matplotlib.figure import Figure
+from matplotlib.patches import Rectangle
+from matplotlib.ticker import EngFormatter, NullFormatter, PercentFormatter
+
+from widthtune.advisor.result import Recommendation
+from widthtune.saturation.profile import BAND
+from widthtune.training.trial import Trial
+
+BLUE, GREEN, AMBER, RED = "#3b6fb6", "#2e8b57", "#d99000", "#b3261e"
+
+
+def _axes(height: float = 3.4) -> tuple[Figure, Axes]:
+    figure = Figure((4.6, height), layout="constrained")
+    axes = figure.subplots()
+    axes.spines[["top", "right"]].set_visible(False)
+    return figure, axes
+
+
+def _scored(result: Recommendation) -> list[Trial]:
+    return [trial for trial in result.trials if not trial.failure]
+
+
+def accuracy_plot(result: Recommendation) -> Figure:
+    figure, axes = _axes()
+    trials = _scored(result)
+    for side in sorted({trial.resolution for trial in trials}):
+        line = sorted(
+            (t.macs, t.balanced_accuracy or 0, t.width) for t in trials if t.resolution == side
+        )
+        axes.plot(
+            [point[0] for point in line], [point[1] for point in line], "o-", label=f"{side} px"
+        )
+        for macs, accuracy, width in line:
+            axes.annotate(
+                f"×{width:g}",
+                (macs, accuracy),
+                (0, -16),
+                textcoords="offset points",
+                ha="center",
+                size=8,
+            )
+    axes.axvline(result.macs, color=RED, linestyle=":", label="advice")
+    chosen = [t for t in trials if (t.width, t.resolution) == (result.width, result.resolution)]
+    axes.scatter(
+        [t.macs for t in chosen],
+        [t.balanced_accuracy or 0 for t in chosen],
+        180,
+        "none",
+        edgecolors=RED,
+    )
+    axes.set(xscale="log", xlabel="MACs an image", ylabel="Short-run accuracy")
+    axes.xaxis.set(major_formatter=EngFormatter(), minor_formatter=NullFormatter())
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.margins(0.15)
+    axes.legend(frameon=False, fontsize=9)
+    return figure
+
+
+def saturation_map(result: Recommendation) -> Figure:
+    figure, axes = _axes()
+    trials = _scored(result)
+    widths = sorted({result.width, *(trial.width for trial in trials)})
+    sides = sorted({result.resolution, *(trial.resolution for trial in trials)})
+    grid = np.full((len(widths), len(sides)), np.nan)
+    for trial in trials:
+        grid[widths.index(trial.width), sides.index(trial.resolution)] = trial.mean_saturation
+    stops = [
+        (0, "#9dc0ee"),
+        (BAND[0] - 1e-3, "#d6e5f8"),
+        (BAND[0], "#9fd9b4"),
+        (BAND[1], "#9fd9b4"),
+    ]
+    colours = LinearSegmentedColormap.from_list(
+        "band", [*stops, (BAND[1] + 1e-3, "#fdeccb"), (1, AMBER)]
+    )
+    image = axes.pcolormesh(grid, cmap=colours, vmin=0, vmax=1, edgecolors="white")
+    for (row, column), mean in np.ndenumerate(grid):
+        text, colour = ("not run", "grey") if np.isnan(mean) else (f"{mean:.0%}", "black")
+        axes.text(column + 0.5, row + 0.5, text, ha="center", va="center", color=colour)
+    corner = sides.index(result.resolution), widths.index(result.width)
+    axes.add_patch(
+        Rectangle(corner, 1, 1, fill=False, edgecolor=RED, linewidth=2, clip_on=False, zorder=3)
+    )
+    axes.set_xticks(np.arange(len(sides)) + 0.5, [f"{side} px" for side in sides])
+    axes.set_yticks(np.arange(len(widths)) + 0.5, [f"{width:g}" for width in widths])
+    axes.set(xlabel="Resolution", ylabel="Width")
+    figure.colorbar(image, format=PercentFormatter(1), label="Mean saturation")
+    return figure
+
+
+def profile_plot(trial: Trial) -> Figure:
+    figure, axes = _axes(2.2)
+    idle = {index for tail in trial.tails for index in range(tail.start, tail.stop)}
+    colours = [AMBER if index in idle else BLUE for index in range(len(trial.layers))]
+    axes.axhspan(*BAND, color=GREEN, alpha=0.25, linewidth=0)
+    axes.bar(
+        range(1, len(colours) + 1), [layer.saturation for layer in trial.layers], color=colours
+    )
+    axes.axhline(trial.mean_saturation or 0, color="black", linestyle="--", linewidth=1)
+    axes.set(xlabel="Layer", ylabel="Saturation", ylim=(0, 1))
+    axes.locator_params("x", integer=True)
+    axes.set_title(
+        f"Width {trial.width:g} at {trial.resolution} px, seed {trial.run.seed}", size=10
+    )
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    return figure
+
+
+def figures(result: Recommendation) -> dict[str, Figure]:
+    made = {"accuracy": accuracy_plot(result), "saturation": saturation_map(result)}
+    for number, trial in enumerate(result.trials, 1):
+        if trial.layers:
+            made[f"trial-{number}"] = profile_plot(trial)
+    return made
+
+
+def render(figure: Figure, kind: str) -> bytes:
+    figure.savefig(buffer := io.BytesIO(), format=kind, dpi=200)
+    return buffer.getvalue()
