@@ -60,7 +60,7 @@ def check(name, width, resolution, stock):
     with widthtune.SaturationTracker(model) as tracker:
         logits = main_output(model(torch.randn(2, 3, resolution, resolution)))
         # Wide layers need more observations than two images give.
-        while all(m.count <= len(m.mean) for m in tracker.moments().values()):
+        while all(m.count <= m.width for m in tracker.moments().values()):
             with torch.no_grad():
                 model(torch.randn(4, 3, resolution, resolution))
     assert logits.shape == (2, 10) and logits.isfinite().all(), "forward"

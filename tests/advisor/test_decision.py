@@ -138,3 +138,9 @@ def test_any_world_ends_on_a_trained_size_with_no_run_repeated(seed):
     assert len({trial.run for trial in trials}) == len(trials)
     scored = {(trial.width, trial.resolution) for trial in trials if not trial.failure}
     assert choice in scored or (not scored and explanation.confidence == "low")
+
+
+def test_no_size_is_expected_to_end_below_its_short_run():
+    trials = search(lambda size: 0.5 if size.resolution < 128 else 0.999)[1]
+    evidence = Evidence(Space(tuple(SIZES), macs, 10, 160, FIELDS), trials)
+    assert evidence.loss(Size(0.25, 64)) == pytest.approx(50, abs=1)

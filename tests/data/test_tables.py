@@ -69,3 +69,11 @@ def test_ambiguity_is_named(root):
     picture(0).save(root / "images/003.jpg")
     with pytest.raises(WidthtuneError, match="line 5: '003' could be"):
         open_source(write(root, "file,label", "{name},{label}"))
+
+
+def test_spellings_of_one_label_are_one_class(root):
+    table = write(root, "file,label", "{name},{label}")
+    table.write_text(
+        table.read_text().replace("red", "Red.", 1).replace("blue", "\uff42lue", 1), "utf-8"
+    )
+    assert pairs(open_source(table).train) == ROWS

@@ -10,12 +10,14 @@ from samples import tiny
 OWN = """
 from torch import nn
 
+POOL = nn.AdaptiveAvgPool2d(1), nn.Flatten()
+
 def sized(width=1.0, num_classes=2):
     hidden = round(10 * width) + 1
-    return nn.Sequential(nn.Conv2d(3, hidden, 1), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(hidden, num_classes))
+    return nn.Sequential(nn.Conv2d(3, hidden, 1), *POOL, nn.Linear(hidden, num_classes))
 
 def counted(width=32):
-    return nn.Sequential(nn.Conv2d(3, width, 1), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(width, 1000))
+    return nn.Sequential(nn.Conv2d(3, width, 1), *POOL, nn.Linear(width, 1000))
 
 def nothing():
     pass

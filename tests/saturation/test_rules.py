@@ -29,13 +29,13 @@ def test_dimension(eigenvalues, expected):
 @pytest.mark.parametrize("seed", range(5))
 def test_moments_match_numpy_however_they_are_batched_and_merged(seed):
     rng = np.random.default_rng(seed)
-    rows = rng.normal(size=(300, 6)) @ rng.normal(size=(6, 6)) + 1e6
-    halves = [Moments.empty(6, torch.device("cpu")) for _ in range(2)]
-    for number, batch in enumerate(np.split(rows, np.sort(rng.choice(299, 7, False) + 1))):
+    rows = rng.normal(size=(6000, 6)) @ rng.normal(size=(6, 6)) + 1e6
+    halves = [Moments(6) for _ in range(2)]
+    for number, batch in enumerate(np.split(rows, np.sort(rng.choice(5999, 7, False) + 1))):
         halves[number % 2].add(torch.from_numpy(batch), len(batch))
     halves[0].merge(halves[1])
-    np.testing.assert_allclose(halves[0].covariance(), np.cov(rows.T, bias=True), atol=1e-7)
-    np.testing.assert_allclose(halves[0].mean, rows.mean(0))
+    np.testing.assert_allclose(halves[0].summary()[1], np.cov(rows.T, bias=True), atol=1e-7)
+    np.testing.assert_allclose(halves[0].summary()[0], rows.mean(0))
 
 
 @pytest.mark.parametrize(

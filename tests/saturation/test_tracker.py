@@ -188,13 +188,15 @@ def test_memory_does_not_grow_and_reset_keeps_a_history():
     model = tiny().eval()
     with SaturationTracker(model) as tracker:
         sizes = []
-        for batches in (1, 30):
+        for batches in (20, 200):
             for _ in range(batches):
                 model(torch.randn(16, 3, 32, 32))
-            sizes.append(len(pickle.dumps([m.scatter for m in tracker.moments().values()])))
+            sizes.append(len(pickle.dumps(tracker.moments())))
             profile = tracker.profile()
             tracker.reset()
-    assert sizes[1] < sizes[0] + 100
+    assert (
+        max(sizes) < 4 * 1024 * (16 + 16 + 32 + 32) + 50_000
+    )  # the rows that may wait, and the sums
     assert len(tracker.history) == 2 and tracker.history[1] == profile
     assert not tracker.profile().layers
     assert profile.metrics()["saturation/layers/0"] == profile.layers[0].saturation

@@ -105,12 +105,13 @@ class Candidates:
         cost = self.cost(size, timed=True)
         return WidthtuneError(
             f"No size is within the budget. The smallest, {size}, has {count_text(cost.params)} "
-            f"parameters and {count_text(cost.macs)} MACs, and takes {seconds_text(cost.latency or 0)}. "
-            "Raise the budget, offer smaller --widths or --resolutions, or choose a smaller model."
+            f"parameters and {count_text(cost.macs)} MACs, and takes "
+            f"{seconds_text(cost.latency or 0)}. Raise the budget, offer smaller --widths or "
+            "--resolutions, or choose a smaller model."
         )
 
     def stock(self) -> Size | None:
-        """The model as it comes; None if it does not run at the resolution that we take for its own."""
+        """The model as it comes; None if it does not run at what we take for its own resolution."""
         with suppress(WidthtuneError):
             self.cost(size := Size(1.0, self.job.family.resolution))
             return size

@@ -45,7 +45,7 @@ def diagnose(
             f"{mean}. Weights trained on other data say little about the width that yours needs."
         )
     elif not (classic and fields and score):
-        width = f"{mean}. No band is known for this kind of network; `widthtune recommend` compares widths."
+        width = f"{mean}. No band is known for such a network; `recommend` compares widths."
     else:
         verdict, width = _width(profile.mean, state == "short run", 1 - score.balanced_accuracy)
     return verdict, (width, *_tails(profile, fields, resolution))

@@ -13,7 +13,7 @@ from itertools import pairwise
 from math import exp, log, log2
 from statistics import fmean
 
-from widthtune.advisor.readings import Reading, Step
+from widthtune.advisor.readings import GROWTH, Reading, Step
 from widthtune.advisor.space import Size, Space
 from widthtune.models.receptive_field import ReceptiveField
 from widthtune.saturation.profile import BAND, Profile
@@ -21,7 +21,6 @@ from widthtune.training.trial import OUT_OF_MEMORY, Trial
 
 PROBE_MACS = 150e6
 FULL_ERROR = 0.5  # full training leaves about this share of a short run's errors
-RESOLUTION_GROWTH = 2.0  # and makes this much more of a gain from resolution
 CROWDING = 0.7  # log error per unit of mean saturation above the band's lower edge
 THINNING = 1.2  # the odds of mean saturation fall as this power of the width
 DEEP_TAIL = 0.4
@@ -66,11 +65,13 @@ class Evidence:
                 grouped[Size(trial.width, trial.resolution)].append(trial)
         self.readings = {size: Reading(size, tuple(group)) for size, group in grouped.items()}
         failed = [t for t in trials if t.failure and (t.width, t.resolution) not in self.readings]
-        self.sizes = [size for size in space.sizes if not any(_rules_out(t, size) for t in failed)]
+        self.sizes = [
+            size for size in space.sizes if not any(self._rules_out(t, size) for t in failed)
+        ]
 
     @cached_property
     def probe(self) -> float:
-        """The widest of the narrow widths that is cheap, among those that run at most resolutions."""
+        """The widest narrow width that is cheap, of those that run at most resolutions."""
         space, sizes = self.space, self.sizes or self.space.sizes
         counts = Counter(size.width for size in sizes)
         widths = sorted(width for width in counts if counts[width] == max(counts.values()))
@@ -117,7 +118,7 @@ class Evidence:
         if step.clear_gain < 0 or self.space.pretrained:
             return step.clear_gain
         hunger = self.hunger(step.low, step.high.size.resolution)
-        return max(hunger, RESOLUTION_GROWTH * step.clear_gain)
+        return max(hunger, GROWTH * step.clear_gain)
 
     @cached_property
     def width_steps(self) -> list[Step]:
@@ -193,24 +194,32 @@ class Evidence:
 
     @cached_property
     def errors(self) -> dict[Size, float]:
-        """The error rate expected in full training, for each size at a resolution that was tried."""
+        """The error rate expected in full training, for each size at a tried resolution."""
         anchor = min(self.ladder, key=lambda reading: self._by_resolution[reading.size.resolution])
         level = anchor.errors * (1 if self.space.pretrained else FULL_ERROR)
         level /= exp(self._by_resolution[anchor.size.resolution])
+        # Full training is taken to do no worse than the short run did.
+        probes = {
+            side: min(self.readings[Size(self.probe, side)].errors, level * exp(term))
+            for side, term in self._by_resolution.items()
+        }
+        chance = 1 - 1 / self.space.classes
         return {
-            size: min(
-                1, level * exp(self._by_resolution[size.resolution] + self._by_width[size.width])
-            )
+            size: min(chance, probes[size.resolution] * exp(self._by_width[size.width]))
             for size in self.sizes
-            if size.resolution in self._by_resolution
+            if size.resolution in probes
         }
 
     def loss(self, size: Size) -> float:
         """Points of accuracy that a size is expected to give up to the best."""
         return 100 * (self.errors[size] - min(self.errors.values()))
 
+    def _rules_out(self, failed: Trial, size: Size) -> bool:
+        """Running out of memory rules out all larger sizes, unless one of those has run."""
 
-def _rules_out(failed: Trial, size: Size) -> bool:
-    if failed.failure == OUT_OF_MEMORY:
-        return size.width >= failed.width and size.resolution >= failed.resolution
-    return size == (failed.width, failed.resolution)
+        def larger(other: Size) -> bool:
+            return other.width >= failed.width and other.resolution >= failed.resolution
+
+        if failed.failure == OUT_OF_MEMORY and not any(map(larger, self.readings)):
+            return larger(size)
+        return size == (failed.width, failed.resolution)

@@ -9,6 +9,7 @@ from widthtune.training.trial import Trial
 
 SEED_NOISE = 0.02  # of the error rate, between two seeds of a short run
 SIGNIFICANT = 1.5  # standard errors
+GROWTH = 2.0  # a gain in log error is about this much larger in full training
 _LEAST_ERROR = 0.002
 
 
@@ -67,6 +68,7 @@ class Step:
         return self.gain if abs(self.difference) > self.noise else 0.0
 
     def allowed(self, expected: float) -> float:
-        """An expected gain, brought to within noise of the measured one."""
+        """An expected gain in full training, brought within what the measured one allows."""
         margin = self.noise / max(self.low.errors, self.high.errors)
-        return min(max(expected, self.gain - margin), self.gain + margin)
+        most = self.gain + margin
+        return min(max(expected, self.gain - margin), max(most, GROWTH * most))

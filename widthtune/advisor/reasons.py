@@ -88,8 +88,8 @@ def _tail(evidence: Evidence, reading: Reading) -> str | None:
             f"The last layers reach over {evidence.space.reach} px, far beyond a {side} px image."
         )
     return (
-        f"At {side} px the last layers idle, at {starved.ratio:.2f} of the others' saturation: from "
-        f"{starved.layer} on, each unit already sees the whole {side} px image."
+        f"At {side} px the last layers idle, at {starved.ratio:.2f} of the others' saturation: "
+        f"from {starved.layer} on, each unit already sees the whole {side} px image."
     )
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from torch import nn
 
 from widthtune.advisor.reasons import Confidence
-from widthtune.advisor.space import Budget
+from widthtune.advisor.space import Budget, Size
 from widthtune.data.images import Summary
 from widthtune.errors import WidthtuneError
 from widthtune.files import replace_file
@@ -161,10 +161,11 @@ class Recommendation:
         from widthtune.report.html import html_report
 
         # A frame keeps the page's styles out of the notebook.
-        return f'<iframe srcdoc="{escape(html_report(self))}" style="width:100%;height:40rem;border:0"></iframe>'
+        page = escape(html_report(self))
+        return f'<iframe srcdoc="{page}" style="width:100%;height:40rem;border:0"></iframe>'
 
     def __repr__(self) -> str:
-        return f"<Recommendation: {self.task.model_name} at width {self.width:g}, {self.resolution} px>"
+        return f"<Recommendation: {self.task.model_name}, {Size(self.width, self.resolution)}>"
 
     def __str__(self) -> str:
         from widthtune.report.recommendation import recommendation_report

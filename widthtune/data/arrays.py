@@ -74,8 +74,8 @@ def _reader(data: Any) -> tuple[Callable[[int], Any], list[str], list[str]]:
         or not hasattr(data, "__getitem__")
     ):
         raise WidthtuneError(
-            f"A {type(data).__name__} can't be read as data. Pass a name, a path, (images, labels), "
-            "or a data set that has a length and gives (image, label) by index."
+            f"A {type(data).__name__} can't be read as data. Pass a name, a path, (images, "
+            "labels), or a data set that has a length and gives (image, label) by index."
         )
     lock = threading.Lock()
 

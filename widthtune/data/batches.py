@@ -98,7 +98,7 @@ class Batches:
 
 
 def _augment(batch: Tensor, rng: np.random.Generator, shift: float, flip: bool) -> Tensor:
-    """Move each image by up to `shift` of its side, mirrored at the edges, and flip half of them."""
+    """Move each image by up to `shift` of its side, mirrored at the edges, and flip half."""
     count, _, side, _ = batch.shape
     margin = round(shift * side)
     moves = torch.from_numpy(rng.integers(-margin, margin + 1, (2, count, 1))).to(batch.device)

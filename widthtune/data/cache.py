@@ -121,6 +121,6 @@ def read_rows(pixels: np.ndarray, rows: np.ndarray) -> np.ndarray:
 def _check_room(folder: Path, size: int) -> None:
     if (free := shutil.disk_usage(folder).free) < size:
         raise WidthtuneError(
-            f"The decoded images need {size / 1e9:.1f} GB in {folder}, which has {free / 1e9:.1f} GB "
-            "free. Free some space, or set WIDTHTUNE_CACHE to a folder on a larger disk."
+            f"The decoded images need {size / 1e9:.1f} GB in {folder}, which has "
+            f"{free / 1e9:.1f} GB free. Free some space, or set WIDTHTUNE_CACHE to another disk."
         )

@@ -91,7 +91,7 @@ def _read_folder_or_table(root: Path, name: str) -> Source:
         if len(found) > 1:
             raise WidthtuneError(
                 f"{name} has no class folders, and several tables: "
-                f"{', '.join(path.name for path in found)}. Give the one with the labels as the data."
+                f"{', '.join(path.name for path in found)}. Give the one with the labels as --data."
             )
     source = tables.read_table(by_split.get("train", found[0]), name)
     if "train" in by_split and "val" in by_split:

@@ -2,6 +2,7 @@
 
 import csv
 import os
+import unicodedata
 from collections import Counter, defaultdict
 from pathlib import Path, PurePosixPath
 
@@ -20,18 +21,22 @@ Row = tuple[int, list[str]]  # with its line number
 
 
 def _rows(path: Path) -> list[Row]:
-    lines = str(from_path(path).best() or "").lstrip("\ufeff").splitlines()
-    filled = [line for line in lines if line.strip(" ,;\t")]
+    lines = str(from_path(path).best() or "").lstrip("\ufeff").splitlines(keepends=True)
+    filled = [line for line in lines if line.strip(" ,;\t\r\n`")]
     middle = filled[len(filled) // 2 :][:50]  # clear of titles above and totals below
     try:
-        delimiter = csv.Sniffer().sniff("\n".join(middle), delimiters=",;\t| ").delimiter
+        delimiter = (
+            csv.Sniffer()
+            .sniff("\n".join(line.rstrip("\r\n") for line in middle), delimiters=",;\t| ")
+            .delimiter
+        )
         reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
         rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
     except csv.Error as error:
         raise WidthtuneError(
             f"{path} is not a table ({error}). It needs a column of file names and one of labels."
         ) from error
-    return [(number, cells) for number, cells in rows if any(cells)]
+    return [(number, cells) for number, cells in rows if "".join(cells).strip("`")]
 
 
 class _Finder:
@@ -67,10 +72,8 @@ def _label_column(path: Path, header: list[str], free: list[int]) -> int:
     candidates = candidates or loose or free
     if len(candidates) != 1:
         names = ", ".join(header[column] or f"column {column + 1}" for column in candidates)
-        raise WidthtuneError(
-            f"{path} has {f'several columns that may be the label ({names})' if names else 'no labels'}"
-            ". Head the column of classes `label`."
-        )
+        fault = f"several columns that may be the label ({names})" if names else "no labels"
+        raise WidthtuneError(f"{path} has {fault}. Head the column of classes `label`.")
     return candidates[0]
 
 
@@ -141,11 +144,11 @@ def read_table(path: Path, name: str) -> Source:
 
 
 def _spellings(labels: list[str]) -> dict[str, str]:
-    """`Cat` and `cat` are one class, under its commonest spelling; `A` and `a` are two."""
-    counts, usual = Counter(labels), dict[str, str]()
-    return {
-        label: usual.setdefault(
-            " ".join(label.casefold().split()) if len(label) > 1 else label, label
-        )
-        for label, _ in counts.most_common()
-    }
+    """`Cat` and `cat.` are one class, under its commonest spelling; `A` and `a` are two."""
+    usual: dict[str, str] = {}
+    spellings = {}
+    for label, _ in Counter(labels).most_common():
+        words = " ".join(unicodedata.normalize("NFKC", label).replace("\0", "").split())
+        key = words.casefold().rstrip(".") if len(words) > 1 else words
+        spellings[label] = usual.setdefault(key, label)
+    return spellings

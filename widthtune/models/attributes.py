@@ -22,7 +22,8 @@ def update_attributes(model: nn.Module, widths: Widths, sizes: list[int], guess:
     """A number changes if it equals a width that its module handles and is named like a width.
 
     The other GUESSES treat a number differently by whether a fixed size there has the same value:
-    "unambiguous" leaves it if so, and "any name" changes it, whatever its name, if not. A wrong guess shows as a wrong shape when the model is checked.
+    "unambiguous" leaves it if so, and "any name" changes it, whatever its name, if not.
+    A wrong guess shows as a wrong shape when the model is checked.
     """
     couplings = widths.couplings
     changes: dict[str, dict[int, int]] = defaultdict(dict)

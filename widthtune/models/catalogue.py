@@ -192,7 +192,7 @@ def _import(path: Path, code: str) -> Any:
         spec.loader.exec_module(module)
     except Exception as error:
         raise WidthtuneError(
-            f"{path} fails when imported: {type(error).__name__}: {first_line(error)}. Mend the file."
+            f"{path} fails when imported: {type(error).__name__}: {first_line(error)}. Mend it."
         ) from error
     finally:
         sys.path.remove(str(path.parent))

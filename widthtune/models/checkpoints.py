@@ -45,6 +45,6 @@ def load_weights(model: nn.Module, state: Mapping[str, Tensor], source: Path) ->
             has = "is missing" if found is None else f"has shape {tuple(found.shape)}"
             raise WidthtuneError(
                 f"{source} does not fit the model: {name} {has}, where {tuple(tensor.shape)} is "
-                "needed. Check --model, --width and --resolution, and that the data has its classes."
+                "needed. Check --model, --width and --resolution, and the data's classes."
             )
     model.load_state_dict({name: state[prefix + name] for name in wanted})

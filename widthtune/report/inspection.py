@@ -12,9 +12,10 @@ from widthtune.saturation.relevance import ALPHA, Relevance
 
 def inspection_report(found: Inspection) -> RenderableType:
     verdict = "no verdict on its width" if found.verdict == "unknown" else found.verdict
+    size = f"width {found.width:g} and {found.resolution} px"
     parts: list[RenderableType] = [
         literal(
-            f"{found.model} at width {found.width:g} and {found.resolution} px ({found.state}): {verdict}",
+            f"{found.model} at {size} ({found.state}): {verdict}",
             "bold",
         )
     ]

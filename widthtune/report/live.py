@@ -32,7 +32,8 @@ def live_progress() -> Iterator[Progress]:
             began, first = now, done
         left = ""
         if total > done > first and now - began > 2:
-            left = f"about {seconds_text(max(1, (total - done) * (now - began) / (done - first)))} left"
+            seconds = (total - done) * (now - began) / (done - first)
+            left = f"about {seconds_text(max(1, seconds))} left"
         if screen.is_terminal:
             bar.update(
                 task,

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
-from matplotlib.ticker import EngFormatter, NullFormatter, PercentFormatter
+from matplotlib.ticker import EngFormatter, LogLocator, NullFormatter, PercentFormatter
 
 from widthtune.advisor.result import Recommendation
 from widthtune.saturation.profile import BAND
@@ -56,7 +56,11 @@ def accuracy_plot(result: Recommendation) -> Figure:
         edgecolors=RED,
     )
     axes.set(xscale="log", xlabel="MACs an image", ylabel="Short-run accuracy")
-    axes.xaxis.set(major_formatter=EngFormatter(), minor_formatter=NullFormatter())
+    axes.xaxis.set(
+        major_locator=LogLocator(subs=(1, 2, 5)),
+        major_formatter=EngFormatter(),
+        minor_formatter=NullFormatter(),
+    )
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.margins(0.15)
     axes.legend(frameon=False, fontsize=9)

@@ -1,6 +1,6 @@
 """A running mean and covariance in constant memory, and the eigenspace rule."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -10,54 +10,86 @@ from torch import Tensor
 from widthtune.errors import WidthtuneError
 
 SOFT_MARGIN = 0.02
+_FEWEST_SUMMED = 1024
 
 
-@dataclass
-class Moments:
-    """Centred sums, so that a mean far above the spread costs no precision."""
-
-    count: int
+class _Sums(NamedTuple):
     weight: float
     mean: Tensor
     scatter: Tensor
 
-    @classmethod
-    def empty(cls, width: int, device: torch.device) -> "Moments":
-        dtype = torch.float32 if device.type == "mps" else torch.float64  # MPS has no float64
-        # Sums begun in inference mode could not be added to outside it.
-        with torch.inference_mode(False):
-            mean = torch.zeros(width, dtype=dtype, device=device)
-            return cls(0, 0.0, mean, mean.new_zeros(width, width))
+
+def _precision(tensor: Tensor) -> torch.dtype:
+    return torch.float32 if tensor.device.type == "mps" else torch.float64  # MPS has no float64
+
+
+class Moments:
+    """Centred sums, so that a mean far above the spread costs no precision.
+
+    Rows wait until there are more of them than channels. Until then they take less room than
+    the sums would, and after that one large product is faster than many small ones.
+    """
+
+    def __init__(self, width: int) -> None:
+        self.width, self.count = width, 0
+        self._waiting: list[tuple[Tensor, float]] = []
+        self._sums: _Sums | None = None
 
     def add(self, rows: Tensor, weight: float) -> None:
-        """Take in observations, a row each, that together stand for `weight` observations."""
-        rows = rows.to(torch.promote_types(rows.dtype, torch.float32))
-        first = rows[0]
-        centred = rows - first  # exactly zero for a constant layer
-        offset = centred.mean(0)
-        centred -= offset
-        mean = first.to(self.mean.dtype) + offset
-        self._pool(len(rows), weight, mean, centred.T @ centred, weight / len(rows))
+        """Keep observations, a row each, that together stand for `weight` observations."""
+        self.count += len(rows)
+        self._waiting.append((rows, weight))
+        if sum(len(rows) for rows, _ in self._waiting) > max(self.width, _FEWEST_SUMMED):
+            self._flush()
 
     def merge(self, other: "Moments") -> None:
-        self._pool(other.count, other.weight, other.mean, other.scatter, 1.0)
+        """Take in a copy of `other`, on the CPU."""
+        self.count += other.count
+        self._waiting += [(rows.cpu(), weight) for rows, weight in other._waiting]
+        if other._sums:
+            weight, mean, scatter = other._sums
+            self._pool(weight, mean.cpu(), scatter.cpu())
 
-    def _pool(self, count: int, weight: float, mean: Tensor, scatter: Tensor, scale: float) -> None:
-        shift = mean - self.mean
-        total = self.weight + weight
-        self.scatter.add_(scatter, alpha=scale)
-        self.scatter.addr_(shift, shift, alpha=self.weight * weight / total)
-        self.mean.add_(shift, alpha=weight / total)
-        self.count += count
-        self.weight = total
+    def _flush(self) -> None:
+        if not self._waiting:
+            return
+        waiting, self._waiting = self._waiting, []
+        rows = torch.cat([part for part, _ in waiting])
+        rows = rows.to(torch.promote_types(rows.dtype, torch.float32))
+        total = sum(weight for _, weight in waiting)
+        weights = torch.cat(
+            [rows.new_full([len(part)], weight / len(part)) for part, weight in waiting]
+        )
+        with torch.autocast(rows.device.type, enabled=False):
+            first = rows[0].clone()
+            rows -= first  # exactly zero for a constant layer
+            offset = weights @ rows / total
+            rows.sub_(offset).mul_(weights.sqrt()[:, None])
+            self._pool(total, first.to(_precision(rows)) + offset, rows.T @ rows)
 
-    def cpu(self) -> "Moments":
-        """A float64 copy on the CPU."""
-        mean, scatter = (part.cpu().double().clone() for part in (self.mean, self.scatter))
-        return Moments(self.count, self.weight, mean, scatter)
+    def _pool(self, weight: float, mean: Tensor, scatter: Tensor) -> None:
+        if self._sums is None:
+            # Sums begun in inference mode could not be added to outside it.
+            with torch.inference_mode(False):
+                self._sums = _Sums(
+                    0.0, *(torch.zeros_like(t, dtype=_precision(t)) for t in (mean, scatter))
+                )
+        before, shift = self._sums.weight, mean - self._sums.mean
+        self._sums.scatter.add_(scatter).addr_(
+            shift, shift, alpha=before * weight / (before + weight)
+        )
+        self._sums.mean.add_(shift, alpha=weight / (before + weight))
+        self._sums = self._sums._replace(weight=before + weight)
 
-    def covariance(self) -> Tensor:
-        return self.scatter / self.weight
+    def finite(self) -> bool:
+        sums = [self._sums.scatter.diagonal()] if self._sums else []
+        return all(part.isfinite().all() for part in (*sums, *(rows for rows, _ in self._waiting)))
+
+    def summary(self) -> tuple[Tensor, Tensor]:
+        """The mean and the covariance."""
+        self._flush()
+        assert self._sums
+        return self._sums.mean, self._sums.scatter / self._sums.weight
 
 
 def check_delta(delta: float) -> None:

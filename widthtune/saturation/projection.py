@@ -25,8 +25,9 @@ def eigenspaces(tracker: SaturationTracker) -> dict[str, Eigenspace]:
     """For each layer in the tracker's profile."""
     moments, spaces = tracker.moments(), {}
     for layer in tracker.profile().layers:
-        values, vectors = torch.linalg.eigh(moments[layer.name].covariance())
-        spaces[layer.name] = Eigenspace(moments[layer.name].mean, values.flip(0), vectors.flip(1))
+        mean, covariance = moments[layer.name].summary()
+        values, vectors = torch.linalg.eigh(covariance)
+        spaces[layer.name] = Eigenspace(mean, values.flip(0), vectors.flip(1))
     if not spaces:
         raise WidthtuneError("No layer was measured. Run more images through the tracked model.")
     return spaces

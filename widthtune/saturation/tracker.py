@@ -2,6 +2,7 @@
 
 import threading
 from collections import Counter
+from collections.abc import Iterable
 
 import torch
 from torch import Tensor, distributed, nn
@@ -17,6 +18,14 @@ from widthtune.saturation.taps import Taps
 ROWS_PER_CHANNEL = 16
 FIRST_ROWS = 16384
 FEWEST_ROWS = 64
+WIDEST = 8192  # such a layer's sums take half a gigabyte
+
+
+def _merged(parts: Iterable[tuple[str, Moments]]) -> dict[str, Moments]:
+    merged: dict[str, Moments] = {}
+    for name, moments in parts:
+        merged.setdefault(name, Moments(moments.width)).merge(moments)
+    return merged
 
 
 class SaturationTracker(Taps):
@@ -43,6 +52,7 @@ class SaturationTracker(Taps):
             for part in model.modules()
             if isinstance(part, DistributedDataParallel)
         ]
+        self._too_wide: set[str] = set()
         self._lock = threading.Lock()
         self._moments: dict[tuple[str, torch.device], Moments] = {}
         self._batches: Counter[str] = Counter()
@@ -51,9 +61,13 @@ class SaturationTracker(Taps):
 
     def _counts(self, name: str) -> bool:
         role = self.roles.get(name)
-        return role is None or (self.every_layer and role != OUTPUT)
+        return name not in self._too_wide and (
+            role is None or (self.every_layer and role != OUTPUT)
+        )
 
     def visit(self, name: str, features: Tensor) -> None:
+        if features.shape[-1] > WIDEST:
+            self._too_wide.add(name)
         if not self._counts(name):
             return
         with self._lock:
@@ -85,27 +99,19 @@ class SaturationTracker(Taps):
     def _add(self, name: str, rows: Tensor, weight: float) -> None:
         if not self._counts(name):
             return
-        with self._lock, torch.autocast(rows.device.type, enabled=False):
-            if (name, rows.device) not in self._moments:
-                self._moments[name, rows.device] = Moments.empty(rows.shape[1], rows.device)
-            self._moments[name, rows.device].add(rows, weight)
+        with self._lock:
+            self._moments.setdefault((name, rows.device), Moments(rows.shape[1])).add(rows, weight)
             self._profile = None
 
     def moments(self) -> dict[str, Moments]:
         """Each measured layer's moments, merged over devices and DDP ranks."""
         with self._lock:
-            parts = [(name, moments.cpu()) for (name, _), moments in self._moments.items()]
-        if self._groups:
-            ranks: list[list[tuple[str, Moments]]] = [[]] * self._groups[0].size()
-            distributed.all_gather_object(ranks, parts, group=self._groups[0])
-            parts = [part for rank in ranks for part in rank]
-        merged: dict[str, Moments] = {}
-        for name, moments in parts:
-            if name in merged:
-                merged[name].merge(moments)
-            else:
-                merged[name] = moments
-        return merged
+            merged = _merged((name, moments) for (name, _), moments in self._moments.items())
+        if not self._groups:
+            return merged
+        ranks: list[dict[str, Moments]] = [{}] * self._groups[0].size()
+        distributed.all_gather_object(ranks, merged, group=self._groups[0])
+        return _merged(part for rank in ranks for part in rank.items())
 
     def profile(self) -> Profile:
         """The profile of all passes since the last `reset`. Under DDP, every rank must call it."""
@@ -118,18 +124,19 @@ class SaturationTracker(Taps):
         for name in {**self.roles, **dict.fromkeys(self.names.values())}:
             found = moments.get(name)
             if not self._counts(name):
-                reason = str(self.roles[name])
+                reason = self.roles.get(name) or f"wider than {WIDEST:,} channels"
             elif found is None:
                 reason = "never called as a module"
-            elif not found.scatter.isfinite().all():
+            elif not found.finite():
                 reason, diverged = "not finite: the network has diverged", True
-            elif found.count <= len(found.mean):
-                reason = f"too few observations: {found.count} for {len(found.mean)} channels"
-            elif found.scatter.trace() <= 0:
+            elif found.count <= found.width:
+                reason = f"too few observations: {found.count} for {found.width} channels"
+            elif (covariance := found.summary()[1]).trace() <= 0:
                 reason = "constant output"
             else:
-                eigenvalues = torch.linalg.eigvalsh(found.scatter).numpy()
-                layers.append(Layer(name, len(found.mean), dimension(eigenvalues, self.delta)))
+                # The sums need float64; the shares of their eigenvalues don't.
+                eigenvalues = torch.linalg.eigvalsh((covariance / covariance.trace()).float())
+                layers.append(Layer(name, found.width, dimension(eigenvalues, self.delta)))
                 continue
             skipped.append(Skipped(name, reason))
         return Profile(tuple(layers), tuple(skipped), diverged)

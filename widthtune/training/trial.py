@@ -93,7 +93,7 @@ def profile_figures(profile: Profile) -> dict[str, Any]:
 def make_trainer(
     builder: Builder, images: Images, run: Run, device: torch.device, trained: bool = False
 ) -> Trainer:
-    """Call it, and use the trainer, inside `seeded`. `trained` weights expect the family's input."""
+    """Call it, and use the trainer, inside `seeded`. `trained` weights expect the usual input."""
     model = builder.build(run.width, run.resolution)
     if not builder.pretrained:
         calm_classifier(model, len(images.summary.classes))

@@ -1,0 +1,40 @@
+"""Files of format 1, as a release wrote them. They must open in every later release."""
+
+import shutil
+from pathlib import Path
+
+import optuna
+import pytest
+import torch
+
+import widthtune
+from widthtune.advisor.study import History
+
+from samples import CLASSES, picture, tiny
+
+STORED = Path(__file__).parent / "stored" / "format-1"
+
+
+def test_a_result_and_its_study(tmp_path):
+    result = widthtune.Recommendation.load(STORED)
+    assert (result.width, result.resolution, len(result.trials[0].layers)) == (0.125, 64, 17)
+    folder = shutil.copytree(STORED, tmp_path / "copy")
+    backend = optuna.storages.journal.JournalFileBackend(str(folder / "study.journal"))
+    (name,) = optuna.get_all_study_names(optuna.storages.JournalStorage(backend))
+    assert tuple(History(folder, name, None).trials()) == result.trials
+
+
+def test_a_trained_model():
+    model, preprocess, classes = widthtune.load(STORED / "trained", tiny)
+    batch = torch.stack([preprocess(picture(7, channel)) for channel in (2, 1, 0)])
+    assert classes == CLASSES and model(batch).argmax(1).tolist() == [0, 1, 2]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [('{"format": 2}', "Upgrade"), ('{"form', "can't be read"), ('{"format": 1}', "damaged")],
+)
+def test_newer_and_damaged_files(tmp_path, content, message):
+    (tmp_path / "result.json").write_text(content)
+    with pytest.raises(widthtune.WidthtuneError, match=message):
+        widthtune.Recommendation.load(tmp_path)
