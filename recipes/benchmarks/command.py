@@ -5,6 +5,7 @@ training of the stock ResNet18 at 224 px in widthtune's own loop, extrapolated f
 Writes reports/command.csv, both reports as text, and the README's picture.
 """
 
+import io
 import time
 
 import torch
@@ -50,7 +51,7 @@ def main():
         row = {"data": data, "seconds": round(run.seconds), "peak_gb": round(run.peak_gb, 2)}
         row |= {"stock_training_seconds": against[0], "share": against[1], "processor": processor()}
         append_row(rows, row)
-    screen = console(record=True, width=80, force_terminal=True)
+    screen = console(record=True, file=io.StringIO(), width=80, force_terminal=True)
     screen.print(recommendation_report(runs["imagenette"].result))
     picture = screen.export_svg(title="widthtune recommend --model resnet18 --data imagenette")
     (REPORTS / "resnet18-imagenette.svg").write_text(picture)

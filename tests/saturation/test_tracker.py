@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 from torch import nn
+from torch._subclasses import FakeTensorMode
 from torch.utils.checkpoint import checkpoint
 
 from widthtune import SaturationTracker, WidthtuneError, create_model
@@ -242,3 +243,13 @@ def test_calling_forward_directly():
 def test_a_bad_delta_is_refused():
     with pytest.raises(WidthtuneError, match="delta is 99"):
         SaturationTracker(tiny(), delta=99)
+
+
+def test_the_forward_pass_never_reads_a_value():
+    """Reading one would make a GPU wait. Fake tensors have none, and raise."""
+    with FakeTensorMode():
+        model = tiny()
+        with SaturationTracker(model) as tracker:
+            for _ in range(3):
+                model(torch.empty(64, 3, 64, 64))
+        assert tracker.moments()["0"].count > 20_000

@@ -113,8 +113,15 @@ def _resolution(evidence: Evidence, choice: Size) -> list[str]:
                 if evidence.space.budgeted
                 else " What that should bring in full training is within the tolerance."
             )
+        elif low == choice.resolution and not step.clear_gain and _has_room(evidence, choice):
+            sentence += f" Trained in full, {high} px may still end slightly ahead."
         sentences.append(sentence)
     return sentences
+
+
+def _has_room(evidence: Evidence, choice: Size) -> bool:
+    """Near a perfect score there is nothing left for a larger size to gain."""
+    return 100 * evidence.errors[choice] > tolerance(evidence.space)
 
 
 def _place(saturation: float) -> str:
@@ -145,7 +152,10 @@ def _width(evidence: Evidence, choice: Size) -> list[str]:
         ]
     verb = "is" if choice in evidence.readings else "is predicted to be"
     sentence = f"At width {choice.width:g}, mean saturation {verb} {saturation:.0%}, "
-    sentence += f"{_place(saturation)} the {_BAND}"
+    near = "just " * (
+        0 < max(BAND[0] - round(saturation, 2), round(saturation, 2) - BAND[1]) < 0.035
+    )
+    sentence += f"{near}{_place(saturation)} the {_BAND}"
     row = [size for size in evidence.sizes if size.resolution == choice.resolution]
     if _place(saturation) != "above":
         sentence += ": more width would mostly go unused."
@@ -193,8 +203,7 @@ def _edges(evidence: Evidence, choice: Size) -> list[str]:
             f"{max(NARROWEST, widths[0] / 2):g},{widths[0]:g}."
         )
     side = choice.resolution
-    # Near a perfect score there is nothing left for a higher resolution to gain.
-    room = 100 * evidence.errors[choice] > tolerance(space)
+    room = _has_room(evidence, choice)
     if side == sides[-1] and room and (len(sides) > 1 or (reading and evidence.starved(reading))):
         warnings.append(
             f"This is the highest resolution on offer, and more may pay. Try --resolutions "

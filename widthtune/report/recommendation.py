@@ -54,7 +54,8 @@ def option_rows(result: Recommendation) -> list[list[str]]:
     def expected(option: Option) -> str:
         if option is result.choice or option.loss is None:
             return ""
-        return f"{0 - option.loss:+.1f} pt{'' if option.trained else '*'}"
+        change = "similar" if abs(option.loss) < 0.5 else f"{-option.loss:+.1f} pt"
+        return change + "*" * (not option.trained)
 
     for name, option in named.items():
         if option:
@@ -75,8 +76,9 @@ def option_rows(result: Recommendation) -> list[list[str]]:
 
 def option_note(result: Recommendation) -> str:
     note = f"Latency: a batch of {result.budget.latency_batch} on {result.device}."
-    if any(row[6] for row in option_rows(result)[1:]):
-        note += " Expected: a rough estimate of final accuracy against the advice; * not trained."
+    if expected := "".join(row[6] for row in option_rows(result)[1:]):
+        note += " Expected: final accuracy against the advice, roughly."
+        note += " * Not trained." * ("*" in expected)
     return note
 
 
