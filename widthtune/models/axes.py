@@ -211,7 +211,7 @@ class Couplings(TorchDispatchMode):
         ahead, behind = source[: dims[0]], source[dims[-1] + 1 :]
         self.tie(ahead, after)
         self.tie(reversed(behind), reversed(after))
-        self.pin(after[len(ahead) : len(after) - len(behind)], TABLE)
+        self.pin(after[len(ahead) : len(after) - len(behind)], SHAPE)
 
 
 def varying_axes(tensor: Tensor) -> list[int]:

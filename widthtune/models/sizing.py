@@ -54,7 +54,7 @@ class Widths:
                 self._uses[member].append(index)
         self._scales: dict[int, bool] = {}
         self._choices: dict[int, list[int]] = {}
-        self._origin: dict[int, int] = {}  # the size of the width that was folded into an axis
+        self._origin: dict[int, tuple[int, bool]] = {}  # a folded width, and whether it came last
         self._reasons: dict[int, set[str]] = defaultdict(set)  # why a family is fixed
         for axis, reason in couplings.pinned.items():
             self._reasons[family[axis]].add(reason)
@@ -68,21 +68,25 @@ class Widths:
 
     def _choose(self, index: int, outermost: bool) -> int:
         factors = self._choices[index]
-        folded = {self._origin.get(member) for side in self._products[index] for member in side}
-        factors = [member for member in factors if self._step[member] in folded] or factors
-        chosen = factors[0] if outermost else max(factors[::-1], key=self._step.__getitem__)
+        origins = dict(
+            self._origin[m] for side in self._products[index] for m in side if m in self._origin
+        )
+        if returning := [member for member in factors if self._step[member] in origins]:
+            chosen = returning[-1 if origins[self._step[returning[0]]] else 0]
+        else:
+            chosen = factors[0] if outermost else max(factors[::-1], key=self._step.__getitem__)
         self._inherit(chosen, index)
         return chosen
 
     def _inherit(self, member: int, index: int) -> None:
+        """Remember a width that is folded into `member`, to know it when it is unfolded."""
         for side in self._products[index]:
             for width in side:
-                if (
-                    self._scales.get(width)
-                    and width != member
-                    and (len(side) > 1 or width in self._origin)
-                ):
-                    self._origin[member] = self._origin.get(width, self._step[width])
+                if width != member and self._scales.get(width):
+                    if width in self._origin:
+                        self._origin[member] = self._origin[width]
+                    elif len(side) > 1:
+                        self._origin[member] = self._step[width], width == side[-1]
 
     def _settle(self, facts: dict[int, bool]) -> None:
         """Follow facts through the reshapes: both sides of one hold equally many widths."""
