@@ -65,7 +65,14 @@ def test_resolution_first_then_the_band():
 
 
 def test_a_difference_within_noise_is_no_reason():
-    assert search(lambda size: 0.6 + 0.003 * np.log2(size.resolution), fields={})[0] == (0.125, 32)
+    fields = {name: ReceptiveField(1, 1) for name in FIELDS}
+    choice = search(lambda size: 0.6 + 0.003 * np.log2(size.resolution), fields=fields)[0]
+    assert choice.resolution == 32
+
+
+def test_a_tie_between_weak_runs_does_not_send_a_transformer_to_the_smallest_size():
+    choice = search(lambda size: 0.35 + 0.02 * np.log2(min(size.width, 0.5)), fields={})[0]
+    assert choice.width >= 0.5 and choice.resolution == 128
 
 
 def test_a_deep_tail_outweighs_flat_accuracy_and_a_shallow_one_does_not():
@@ -92,7 +99,7 @@ def test_without_the_band_width_follows_accuracy():
     def accuracy(size):
         return 0.7 + 0.06 * np.log2(min(size.width, 1))
 
-    assert search(accuracy, fields={})[0] == (1, 32)
+    assert search(accuracy, fields={})[0].width == 1
 
 
 def test_a_wider_tolerance_never_costs_more():

@@ -138,7 +138,7 @@ def test_a_model_with_one_input_size_keeps_it(colours):
 
 
 def test_a_transformer_is_not_judged_by_the_band(colours):
-    assert "rests on short-run accuracy alone" in " ".join(run(colours, "test_vit").reasons)
+    assert "rests on short-run accuracy" in " ".join(run(colours, "test_vit").reasons)
 
 
 def test_pretrained_weights_are_kept(colours):

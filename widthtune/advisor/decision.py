@@ -28,6 +28,11 @@ def informed(evidence: Evidence) -> bool:
     return bool(evidence.ladder) and any(map(evidence.learned, evidence.readings.values()))
 
 
+def has_room(evidence: Evidence, choice: Size) -> bool:
+    """Near a perfect score there is nothing left for a larger size to gain."""
+    return 100 * evidence.errors[choice] > tolerance(evidence.space)
+
+
 def choose(evidence: Evidence) -> Size:
     """The cheapest size within the tolerance of the best; lacking evidence, the nearest stock."""
     space = evidence.space
@@ -103,10 +108,13 @@ def _next_width(evidence: Evidence, choice: Size) -> Size | None:
     widest = max(size.width for size in evidence.readings)
     row = [size for size in evidence.sizes if size.resolution == choice.resolution]
     wider = [size for size in row if widest < size.width <= 2 * widest]
-    # Without saturation, only a wider run can tell whether widening pays.
-    blind = not (evidence.space.banded and evidence.saturation(choice))
-    if wider and blind and (choice.width >= widest or not evidence.width_steps):
-        return wider[-1]
+    # Without saturation, only a run of another width can tell whether width pays.
+    if not (evidence.space.banded and evidence.saturation(choice)) and has_room(evidence, choice):
+        if wider and (choice.width >= widest or not evidence.width_steps):
+            return wider[-1]
+        narrower = [size for size in row if size.width < evidence.probe]
+        if narrower and not evidence.width_steps:
+            return narrower[-1]
     if wider and choice.width > wider[-1].width:
         return wider[-1]
     return None if choice in evidence.readings else choice

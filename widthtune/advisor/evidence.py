@@ -23,6 +23,7 @@ PROBE_MACS = 150e6
 FULL_ERROR = 0.5  # full training leaves about this share of a short run's errors
 CROWDING = 0.7  # log error per unit of mean saturation above the band's lower edge
 THINNING = 1.2  # the odds of mean saturation fall as this power of the width
+WIDENING = 0.05  # log error that a doubling is presumed to save where the band does not apply
 DEEP_TAIL = 0.4
 STARVING = 0.15  # log error that doubling the resolution saves a network with a deep tail
 
@@ -48,6 +49,11 @@ def starving_tail(
         if deep and name in fields and fields[name].largest >= resolution:
             return Starved(name, tail.ratio)
     return None
+
+
+def _presumed(narrow: float, wide: float) -> float:
+    """What widening gains when nothing else is known. Past the stock width it must be shown."""
+    return WIDENING * log2(min(wide, 1) / min(narrow, 1))
 
 
 def crowding(saturation: float) -> float:
@@ -101,8 +107,11 @@ class Evidence:
         return next(filter(None, found), None) if self.space.steered else None
 
     def outgrown(self, resolution: int) -> bool:
-        """Whether the deepest units span twice the image, even along their narrowest path."""
-        return self.space.steered and self.space.reach >= 2 * resolution
+        """Whether the deepest units span twice the input, even along their narrowest path.
+
+        With attention they span it all, so the question is whether the images hold twice as much.
+        """
+        return (self.space.reach if self.space.steered else self.space.side) >= 2 * resolution
 
     def hunger(self, reading: Reading, resolution: int) -> float:
         """What a higher resolution should bring, even if short-run accuracy does not show it."""
@@ -136,7 +145,9 @@ class Evidence:
         low, high = (r.saturation if self.learned(r) else None for r in (step.low, step.high))
         if self.space.banded and low and high:
             return step.allowed(crowding(low) - crowding(high))
-        return step.clear_gain
+        # Noise can hide a gain as well as fake one, so a tie is split with the usual gain.
+        presumed = _presumed(step.low.size.width, step.high.size.width)
+        return step.clear_gain or max(0, (presumed + GROWTH * step.gain) / 2)
 
     def saturation(self, size: Size) -> float | None:
         """Measured, or carried over from the nearest size that learned."""
@@ -186,7 +197,7 @@ class Evidence:
         side = min(self._by_resolution, key=self._by_resolution.__getitem__)
         here, there = (self.saturation(Size(other, side)) for other in (near, width))
         if not (self.space.banded and here and there):
-            return measured[near] + (trend or 0)
+            return measured[near] + (_presumed(width, near) if trend is None else trend)
         change = crowding(there) - crowding(here)
         if width > near and trend is not None:
             change = max(change, 2 * trend)  # widening may have paid less than saturation promised

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from widthtune.advisor.decision import choose, informed, rivals, tolerance
+from widthtune.advisor.decision import choose, has_room, informed, rivals, tolerance
 from widthtune.advisor.evidence import Evidence
 from widthtune.advisor.readings import Reading, Step
 from widthtune.advisor.space import Size
@@ -82,8 +82,10 @@ def _change(step: Step) -> str:
 def _tail(evidence: Evidence, reading: Reading) -> str | None:
     side = reading.size.resolution
     if not (starved := evidence.starved(reading)):
-        if not evidence.outgrown(side):
+        if evidence.space.pretrained or not evidence.outgrown(side):
             return None
+        if not evidence.space.steered:
+            return f"The images hold {evidence.space.side} px, far more than {side}."
         return (
             f"The last layers reach over {evidence.space.reach} px, far beyond a {side} px image."
         )
@@ -113,15 +115,10 @@ def _resolution(evidence: Evidence, choice: Size) -> list[str]:
                 if evidence.space.budgeted
                 else " What that should bring in full training is within the tolerance."
             )
-        elif low == choice.resolution and not step.clear_gain and _has_room(evidence, choice):
+        elif low == choice.resolution and not step.clear_gain and has_room(evidence, choice):
             sentence += f" Trained in full, {high} px may still end slightly ahead."
         sentences.append(sentence)
     return sentences
-
-
-def _has_room(evidence: Evidence, choice: Size) -> bool:
-    """Near a perfect score there is nothing left for a larger size to gain."""
-    return 100 * evidence.errors[choice] > tolerance(evidence.space)
 
 
 def _place(saturation: float) -> str:
@@ -148,7 +145,8 @@ def _width(evidence: Evidence, choice: Size) -> list[str]:
             *sentences,
             f"The {_BAND} was measured on networks of full convolutions with BatchNorm, and has "
             "no evidence behind it for this one. So the "
-            f"{'width' if space.steered else 'advice'} rests on short-run accuracy alone.",
+            f"{'width' if space.steered else 'advice'} rests on short-run accuracy, with a "
+            "tie going slightly to the larger size.",
         ]
     verb = "is" if choice in evidence.readings else "is predicted to be"
     sentence = f"At width {choice.width:g}, mean saturation {verb} {saturation:.0%}, "
@@ -203,7 +201,7 @@ def _edges(evidence: Evidence, choice: Size) -> list[str]:
             f"{max(NARROWEST, widths[0] / 2):g},{widths[0]:g}."
         )
     side = choice.resolution
-    room = _has_room(evidence, choice)
+    room = has_room(evidence, choice)
     if side == sides[-1] and room and (len(sides) > 1 or (reading and evidence.starved(reading))):
         warnings.append(
             f"This is the highest resolution on offer, and more may pay. Try --resolutions "
