@@ -1,4 +1,4 @@
-"""python recipes/benchmarks/trial_speed.py
+"""python recipes/benchmarks/trial_speed.py [SEED]
 
 A whole trial (build, train, track, evaluate; images already cached) against the loop that a user
 would write: ImageFolder, DataLoader with workers, float32. Both use the same model, steps, batch
@@ -7,6 +7,7 @@ loop that does the same arithmetic can beat. Writes reports/trial_speed.csv.
 """
 
 import os
+import sys
 import time
 
 import torch
@@ -30,7 +31,7 @@ CASES = [(0.25, 64, 4.0), (0.5, 128, 2.5)]
 RECIPE, CPU = Recipe(300, 0.01), torch.device("cpu")
 
 
-def plain_loop(width, side):
+def plain_loop(width, side, seed):
     root, workers = data_home() / "imagenette2-160", os.cpu_count()
     square = [T.Resize(side), T.CenterCrop(side)]
     moved = [T.RandomCrop(side, side // 8, padding_mode="reflect"), T.RandomHorizontalFlip()]
@@ -40,7 +41,7 @@ def plain_loop(width, side):
     loader = DataLoader(
         train, 64, True, num_workers=workers, drop_last=True, persistent_workers=True
     )
-    torch.manual_seed(0)
+    torch.manual_seed(seed)
     model = widthtune.create_model("resnet18", width, side, 10)
     optimizer = torch.optim.AdamW(model.parameters(), weight_decay=0.05)
     schedule = torch.optim.lr_scheduler.OneCycleLR(
@@ -73,15 +74,15 @@ def arithmetic_seconds(width, side):
     return sum(event.self_cpu_time_total for event in heavy) / 1e6 / 10 * RECIPE.steps
 
 
-def main():
+def main(seed):
     (rows := REPORTS / "trial_speed.csv").unlink(missing_ok=True)
     images = prepare(open_source("imagenette"), 224)
     for width, side, target in CASES:
         trial = run_trial(
-            Builder(find_family("resnet18"), 10), images, Run(width, side, RECIPE, 0), CPU
+            Builder(find_family("resnet18"), 10), images, Run(width, side, RECIPE, seed), CPU
         )
         start = time.perf_counter()
-        accuracy = plain_loop(width, side)
+        accuracy = plain_loop(width, side, seed)
         seconds = time.perf_counter() - start
         floor = arithmetic_seconds(width, side)
         row = {
@@ -102,4 +103,4 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    main(int(sys.argv[1]) if sys.argv[1:] else 0)

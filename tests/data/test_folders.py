@@ -215,3 +215,15 @@ def test_a_cut_or_oversized_archive_leaves_nothing(root, tmp_path, monkeypatch):
 def test_a_wrong_path_suggests_a_name():
     with pytest.raises(WidthtuneError, match="Did you mean imagenette"):
         open_source("imagenete")
+
+
+def test_class_folders_win_over_a_table_beside_them(root):
+    write_classes(root, ("n0144", "n0210"))
+    (root / "notes.csv").write_text("file,camera\n0-0-0.png,a\n0-1-0.png,b\n")
+    assert counts(root) == (("n0144", "n0210"), 8, 2)
+
+
+def test_validation_may_spell_a_class_in_another_case(root):
+    write_classes(root / "train", ("Cat", "Dog"))
+    write_classes(root / "val", ("cat", "DOG"), 2, seed=1)
+    assert counts(root) == (("Cat", "Dog"), 10, 4)

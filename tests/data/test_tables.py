@@ -77,3 +77,10 @@ def test_spellings_of_one_label_are_one_class(root):
         table.read_text().replace("red", "Red.", 1).replace("blue", "\uff42lue", 1), "utf-8"
     )
     assert pairs(open_source(table).train) == ROWS
+
+
+def test_folders_that_only_store_the_files_are_no_classes(root):
+    write(root, "file,label", "{name},{label}")
+    (root / "images_part_2").mkdir()
+    (root / "images/000.png").rename(root / "images_part_2/000.png")
+    assert summarise(root).classes == CLASSES

@@ -1,6 +1,8 @@
 import json
+from types import SimpleNamespace
 
 import numpy as np
+import psutil
 import pytest
 import torch
 from scipy.stats import binom
@@ -140,3 +142,9 @@ def test_a_saved_model_is_not_overwritten(colours):
     widthtune.train(TINY, colours, 1, 16, epochs=1, out="here")
     with pytest.raises(WidthtuneError, match=r"other settings \(recipe\)"):
         widthtune.train(TINY, colours, 1, 16, epochs=2, out="here")
+
+
+def test_a_batch_that_the_machine_cannot_hold_is_halved_before_it_is_tried(colours, monkeypatch):
+    # An image keeps about 58 kB for the backward pass: itself, and two copies of each map.
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(total=4e6))
+    assert trial(tiny, colours, Recipe(5, 0.01)).recipe.batch_size == 32

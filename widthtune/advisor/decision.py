@@ -6,7 +6,6 @@ from math import exp, log
 from typing import NamedTuple
 
 from widthtune.advisor.evidence import Evidence
-from widthtune.advisor.readings import Reading
 from widthtune.advisor.space import Size, Space
 from widthtune.training.trial import Trial
 
@@ -85,19 +84,11 @@ def _next_resolutions(evidence: Evidence) -> list[int]:
     above = [side for side in sides if side > ladder[-1].size.resolution][:1]
     if len(ladder) == 1 or not informed(evidence):
         return above or below
-
-    def points(reading: Reading, gain: float) -> float:
-        return 100 * evidence.errors[reading.size] * (1 - exp(-gain))
-
-    top, steps = ladder[-1], evidence.resolution_steps
-    if (
-        above
-        and points(
-            top, max(evidence.resolution_gain(steps[-1]) / 2, evidence.hunger(top, above[0]))
-        )
-        > tolerance(space) / 2
-    ):
-        return above
+    if above:
+        top, last = ladder[-1], evidence.resolution_gain(evidence.resolution_steps[-1])
+        gain = max(last / 2, evidence.hunger(top, above[0]))
+        if 100 * evidence.errors[top.size] * (1 - exp(-gain)) > tolerance(space) / 2:
+            return above
     # Lower is worth a look only if the lowest so far is the choice.
     lowest = choose(evidence).resolution == ladder[0].size.resolution
     return below if lowest and not evidence.starved(ladder[0]) else []

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from statistics import median_high
 from typing import Any, BinaryIO
+from unicodedata import normalize
 
 import numpy as np
 import torch
@@ -101,7 +102,7 @@ def prepare(
     """Decode for use at up to `resolution`, taking at `most` so many of each split."""
     usual, channels = survey(source)
     notes = list(source.notes)
-    all_train, all_val = source.train, source.val
+    all_train, all_val = source.train, _respelled(source.val, source.train)
     if not all_val:
         all_train, all_val = hold_out(all_train)
         notes.append("There is no validation split, so part of each class is held out.")
@@ -165,6 +166,18 @@ def prepare(
     mean, std = glimpse.mean((0, 1, 2)), np.maximum(glimpse.std((0, 1, 2)), 1 / 255)
     mean, std = (tuple(values.round(4).tolist()) for values in (mean, std))
     return Images(pixels, splits[0], splits[1], fit, mean, std, content.hexdigest(), summary)
+
+
+def _respelled(val: Sequence[Item], train: Sequence[Item]) -> list[Item]:
+    """Validation's `cat` is training's `Cat`, unless training has both."""
+    names = {item.label for item in train}
+    loose = {normalize("NFC", name).casefold(): name for name in sorted(names)}
+    return [
+        item
+        if item.label in names
+        else item._replace(label=loose.get(normalize("NFC", item.label).casefold(), item.label))
+        for item in val
+    ]
 
 
 def _check_classes(name: str, classes: set[str]) -> None:

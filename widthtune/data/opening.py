@@ -2,6 +2,7 @@
 
 import difflib
 import os
+import re
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,8 @@ from widthtune.errors import WidthtuneError
 from widthtune.progress import Progress, silent
 
 NAMES = ("demo", *NAMED)
+# Beside a table, folders such as `images_part_1` are where the files lie, and no classes.
+_STORAGE = re.compile(r"(^|[\W_])(images?|imgs?|part|batch)([\W_]*\d+)?$", re.IGNORECASE)
 
 
 def local_path(data: Any) -> Path | None:
@@ -82,8 +85,7 @@ def _read_folder_or_table(root: Path, name: str) -> Source:
             raise
     else:
         labels = {item.label for item in source.train}
-        # `images_part_1` and `images_part_2` beside a table are storage, not classes.
-        if not found or len({label.rstrip("0123456789") or label for label in labels}) > 1:
+        if not found or (len(labels) > 1 and not any(map(_STORAGE.search, labels))):
             return source
     by_split = {split_of(path.stem.lower().replace("labels", "")): path for path in found}
     if len(found) > 1 and "train" not in by_split:

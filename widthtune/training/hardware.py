@@ -6,7 +6,9 @@ import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
+import psutil
 import torch
+from torch import nn
 
 from widthtune.errors import WidthtuneError, first_line
 
@@ -89,3 +91,20 @@ def reused_memory() -> Iterator[None]:
         libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
         libc.mallopt(_M_TRIM_THRESHOLD, 64 << 20)
         libc.malloc_trim(0)
+
+
+def check_memory(model: nn.Module, probe: torch.Tensor, batch_size: int) -> None:
+    """Raise MemoryError if a step on the CPU can't fit. The system would kill us instead."""
+    kept: dict[int, int] = {}
+
+    def note(tensor: torch.Tensor) -> torch.Tensor:
+        kept[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
+        return tensor.detach()
+
+    with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
+        model.eval()(probe)
+    weights = sum(kept.pop(p.untyped_storage().data_ptr(), p.nbytes) for p in model.parameters())
+    # Gradients and Adam's two moments; and half as much again for activations' gradients.
+    needed = 4 * weights + 1.5 * sum(kept.values()) * batch_size / len(probe)
+    if needed > psutil.virtual_memory().total:
+        raise MemoryError(f"a step needs about {needed / 1e9:.0f} GB, more than this machine has")

@@ -15,7 +15,7 @@ from widthtune.flow import main_output
 from widthtune.models.cost import count_macs
 from widthtune.saturation.profile import Profile
 from widthtune.saturation.tracker import SaturationTracker
-from widthtune.training.hardware import fast_bfloat16
+from widthtune.training.hardware import check_memory, fast_bfloat16
 from widthtune.training.recipe import LABEL_SMOOTHING, NORM_MOMENTUM, Recipe
 
 PROFILE_IMAGES = 2048
@@ -77,6 +77,10 @@ class Trainer:
     def train(self, after_step: Callable[[], None]) -> None:
         """Go on from `self.step` to the end of the recipe. Raises Diverged."""
         recipe, steps = self.recipe, range(self.step, self.recipe.steps)
+        if self.device.type == "cpu":
+            check_memory(
+                self.model, next(self.labelled(self.batches.images.train, 2))[0], recipe.batch_size
+            )
         self.model.train()
         for batch, labels in self.batches.augmented(
             recipe.batch_size, self.seed, steps, recipe.shift, recipe.flip
