@@ -1,8 +1,8 @@
 """python recipes/benchmarks/score.py
 
 Scores the advice, its rivals and some rules of thumb against reports/sweep.csv, by replaying the
-recorded short runs and charging each its measured time. A pair is scored on the widths at which
-every resolution has been trained in full. Writes reports/advice.csv.
+recorded short runs and charging each its measured time. A pair is scored on the cells that have
+both a short and a full run, so a part of its grid until the sweep is complete. Writes reports/advice.csv.
 """
 
 import re
@@ -34,10 +34,7 @@ class Grid:
             size = Size(float(row["width"]), int(row["resolution"]))
             (full if row["recipe"] == "full" else self.short)[size].append(row)
         pair = PAIRS[name]
-        rungs = [[Size(width, side) for side in pair.resolutions] for width in pair.widths]
-        self.sizes = [
-            s for rung in rungs if all(s in full and s in self.short for s in rung) for s in rung
-        ]
+        self.sizes = sorted(set(full) & set(self.short))
         self.truth = {
             s: 100 * fmean(float(r["balanced_accuracy"]) for r in full[s]) for s in self.sizes
         }

@@ -26,6 +26,7 @@ THINNING = 1.2  # the odds of mean saturation fall as this power of the width
 WIDENING = 0.05  # log error that a doubling is presumed to save where the band does not apply
 DEEP_TAIL = 0.4
 STARVING = 0.15  # log error that doubling the resolution saves a network with a deep tail
+OUTGROWN = 0.1  # and one whose units span twice its input
 
 
 @dataclass(frozen=True)
@@ -116,8 +117,8 @@ class Evidence:
     def hunger(self, reading: Reading, resolution: int) -> float:
         """What a higher resolution should bring, even if short-run accuracy does not show it."""
         side = reading.size.resolution
-        share = 1 if self.starved(reading) else 0.5 if self.outgrown(side) else 0
-        return share * STARVING * log2(resolution / side)
+        rate = STARVING if self.starved(reading) else OUTGROWN if self.outgrown(side) else 0
+        return rate * log2(resolution / side)
 
     @cached_property
     def resolution_steps(self) -> list[Step]:
