@@ -151,3 +151,9 @@ def test_no_size_is_expected_to_end_below_its_short_run():
     trials = search(lambda size: 0.5 if size.resolution < 128 else 0.999)[1]
     evidence = Evidence(Space(tuple(SIZES), macs, 10, 160, FIELDS), trials)
     assert evidence.loss(Size(0.25, 64)) == pytest.approx(50, abs=1)
+
+
+def test_detail_beyond_a_plateau_is_found():
+    fields = {name: ReceptiveField(1, 1) for name in FIELDS}
+    choice = search(lambda size: 0.9 if size.resolution >= 128 else 0.5, fields=fields)[0]
+    assert choice.resolution == 128

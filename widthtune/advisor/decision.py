@@ -5,12 +5,13 @@ from collections.abc import Sequence
 from math import exp, log
 from typing import NamedTuple
 
-from widthtune.advisor.evidence import Evidence
+from widthtune.advisor.evidence import OUTGROWN, Evidence
 from widthtune.advisor.space import Size, Space
 from widthtune.training.trial import Trial
 
 BUDGET_TOLERANCE = 0.2  # within a budget, only a size that is no worse is passed over for cost
 MOST_FAILURES = 4  # with no run that worked
+MORE_PIXELS = 1.4
 DOUBTS = (0.6, 1.4)
 
 
@@ -87,6 +88,8 @@ def _next_resolutions(evidence: Evidence) -> list[int]:
     if above:
         top, last = ladder[-1], evidence.resolution_gain(evidence.resolution_steps[-1])
         gain = max(last / 2, evidence.hunger(top, above[0]))
+        if space.side >= MORE_PIXELS * top.size.resolution:
+            gain = max(gain, OUTGROWN)  # a plateau says nothing of detail that no run has seen
         if 100 * evidence.errors[top.size] * (1 - exp(-gain)) > tolerance(space) / 2:
             return above
     # Lower is worth a look only if the lowest so far is the choice.

@@ -57,7 +57,7 @@ class Bars:
 
         grid = Table(box=None, pad_edge=False, padding=(0, 1, 0, 0), header_style="dim")
         grid.add_column("layer", overflow="fold")
-        for heading in ("used", *self.columns, ""):
+        for heading in (*self.columns, "used", ""):
             grid.add_column(heading, justify="right", no_wrap=True)
         grid.add_column(
             " " * (low - 2) + f"{self.band[0] * 100:.0f}-{self.band[1]:.0%} band", no_wrap=True
@@ -66,8 +66,8 @@ class Bars:
         for index, layer in enumerate(profile.layers):
             grid.add_row(
                 literal(layer.name),
-                f"{layer.dimension}/{layer.width}",
                 *(texts.get(layer.name, "") for texts in self.columns.values()),
+                f"{layer.dimension}/{layer.width}",
                 f"{layer.saturation:.0%}",
                 bar(layer.saturation, "yellow" if index in idle else "blue"),
                 Text("tail" if index in idle else "", "yellow"),
