@@ -134,7 +134,7 @@ def test_nothing_learned_is_said(tmp_path):
 def test_a_model_with_one_input_size_keeps_it(colours):
     model = nn.Sequential(nn.Conv2d(3, 16, 8, 8), nn.ReLU(), nn.Flatten(), nn.Linear(256, 3))
     result = run(colours, model)
-    assert result.resolution == 32 and "16 px is left out" in " ".join(result.reasons)
+    assert result.resolution == 32 and "Left out: 16 px." in " ".join(result.reasons)
 
 
 def test_a_transformer_is_not_judged_by_the_band(colours):
@@ -222,3 +222,26 @@ def test_the_study_opens_in_optuna(colours):
     study = optuna.load_study(study_name=None, storage=optuna.storages.JournalStorage(backend))
     found = [(t.params["width"], t.value, t.user_attrs["mean_saturation"]) for t in study.trials]
     assert found == [(t.width, t.balanced_accuracy, t.mean_saturation) for t in result.trials]
+
+
+class Rigid(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.conv, self.out = nn.Conv2d(3, 8, 4, 4), nn.Linear(8, 3)
+        self.register_buffer("table", torch.randn(8, 1, 1))
+
+    def forward(self, x):
+        return self.out((self.conv(x) + self.table).mean((2, 3)))
+
+
+def test_a_model_that_cannot_be_scaled_can_still_have_its_resolution_searched(colours):
+    with pytest.raises(WidthtuneError, match="--widths 1"):
+        run(colours, Rigid())
+    assert run(colours, Rigid(), widths=[1]).width == 1
+
+
+def test_a_model_for_the_images_own_size_is_its_own_stock_model(colours):
+    model = nn.Sequential(nn.Conv2d(3, 16, 2, 2), nn.ReLU(), nn.Flatten(), nn.Linear(16 * 144, 3))
+    images = torch.randn(90, 3, 24, 24) + (torch.arange(90) % 3)[:, None, None, None]
+    result = run((images, torch.arange(90) % 3), model, resolutions=None)
+    assert result.resolution == result.stock.resolution == 24

@@ -8,6 +8,7 @@ from widthtune.advisor.space import Budget, Size
 from widthtune.errors import WidthtuneError
 from widthtune.models.builder import WrongResolution
 from widthtune.models.cost import count_macs, count_params, measure_latency
+from widthtune.models.scaling import WrongWidth
 from widthtune.quantities import count_text, seconds_text
 from widthtune.training.task import Job
 
@@ -38,6 +39,7 @@ class Candidates:
     def __init__(self, job: Job, budget: Budget) -> None:
         self.job, self.budget = job, budget
         self.left_out: list[str] = []
+        self._own = job.family.resolution
         self._costs: dict[Size, Cost] = {}
 
     def cost(self, size: Size, timed: bool = False) -> Cost:
@@ -59,13 +61,14 @@ class Candidates:
 
     def sizes(self, widths: Sequence[float], resolutions: Sequence[int], asked: bool) -> list[Size]:
         """Unless resolutions were `asked` for, a model that takes none gets the images' own."""
-        refusals: dict[str, str] = {}
-        usable = [side for side in resolutions if self._takes(widths, side, refusals)]
-        if not usable and not asked and self._takes(widths, self.job.side, refusals):
+        sides: dict[int, WidthtuneError] = {}
+        usable = [side for side in resolutions if self._takes(widths, side, sides)]
+        if not usable and not asked and self._takes(widths, self.job.side, sides):
             usable = [self.job.side]
         if not usable:
-            raise WidthtuneError(list(refusals.values())[-1])
-        sizes = []
+            raise [*sides.values()][-1]
+        self._own = usable[-1] if self._own in sides else self._own
+        sizes, refused = [], dict[float, WidthtuneError]()
         for side in usable:
             self.job.progress("Sizing the model", usable.index(side), len(usable))
             for width in widths:
@@ -75,28 +78,29 @@ class Candidates:
                         break  # wider costs more
                     sizes.append(Size(width, side))
                 except WidthtuneError as error:
-                    refusals.setdefault(f"Width {width:g}", str(error))
-        self.job.progress("Sizing the model", 1, 1)
+                    refused[width] = error
         if not sizes:
             raise self._nothing_fits()
-        self.left_out = [
-            f"{what} is left out. {why.rpartition('. ')[0]}." for what, why in refusals.items()
-        ]
+        for label, errors in (("{} px", sides), ("width {}", refused)):
+            if errors:
+                cause = str([*errors.values()][-1]).rpartition(". ")[0]  # without its remedy
+                values = ", ".join(f"{value:g}" for value in errors)
+                self.left_out.append(f"Left out: {label.format(values)}. {cause}.")
         return sizes
 
-    def _takes(self, widths: Sequence[float], side: int, refusals: dict[str, str]) -> bool:
+    def _takes(
+        self, widths: Sequence[float], side: int, refusals: dict[int, WidthtuneError]
+    ) -> bool:
         """Raises if the model runs at this resolution but can't be scaled at all."""
-        objections: list[WidthtuneError] = []
-        for width in sorted(widths, key=lambda width: (width == 1, width)):
-            if width == 1 and objections:
-                break
+        objections = []
+        for width in [width for width in widths if width != 1] or widths:
             try:
                 self.cost(Size(width, side))
                 return True
             except WrongResolution as error:
-                refusals[f"{side} px"] = str(error)
+                refusals[side] = error
                 return False
-            except WidthtuneError as error:
+            except WrongWidth as error:
                 objections.append(error)
         raise WidthtuneError(f"{objections[0]} With --widths 1, only the resolution is searched.")
 
@@ -113,6 +117,6 @@ class Candidates:
     def stock(self) -> Size | None:
         """The model as it comes; None if it does not run at what we take for its own resolution."""
         with suppress(WidthtuneError):
-            self.cost(size := Size(1.0, self.job.family.resolution))
+            self.cost(size := Size(1.0, self._own))
             return size
         return None

@@ -20,6 +20,10 @@ from widthtune.models.sizing import Unscalable, Widths
 NARROWEST, WIDEST = 1 / 16, 4.0
 
 
+class WrongWidth(WidthtuneError):
+    """The model can't be scaled to this width, though it runs."""
+
+
 def check_width(width: float) -> None:
     if not isinstance(width, Real) or not NARROWEST <= width <= WIDEST:
         raise WidthtuneError(
@@ -73,6 +77,9 @@ class Scaler:
 
     def at(self, width: float) -> nn.Module:
         """Raises Unscalable, with the objection to the preferred plan, if no plan passes."""
+        if width == 1:  # nothing to plan, so this works for any model
+            initialise(model := self._resized(self.couplings.sizes), self.model, self.fresh)
+            return model
         objections = []
         for outermost, guess in product((False, True), GUESSES):
             try:
@@ -119,8 +126,8 @@ class Scaler:
                 raise Unscalable(running[-1], reason) from error
 
 
-def refusal(name: str, width: float, objection: Unscalable) -> WidthtuneError:
-    return WidthtuneError(
+def refusal(name: str, width: float, objection: Unscalable) -> WrongWidth:
+    return WrongWidth(
         f"{name} can't be scaled to width {width:g}: {objection}. "
         "Choose another width, or write a factory that takes `width` and scales the model itself."
     )
