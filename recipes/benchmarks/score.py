@@ -2,7 +2,8 @@
 
 Scores the advice, its rivals and some rules of thumb against reports/sweep.csv, by replaying the
 recorded short runs and charging each its measured time. A pair is scored on the cells that have
-both a short and a full run, so a part of its grid until the sweep is complete. Writes reports/advice.csv.
+both a short and a full run, so a part of its grid until the sweep is complete.
+Writes reports/advice.csv.
 """
 
 import re

@@ -168,7 +168,7 @@ def prepare(
     return Images(pixels, splits[0], splits[1], fit, mean, std, content.hexdigest(), summary)
 
 
-def _respelled(val: Sequence[Item], train: Sequence[Item]) -> list[Item]:
+def _respelled(val: Sequence[Item], train: Sequence[Item]) -> Sequence[Item]:
     """Validation's `cat` is training's `Cat`, unless training has both."""
     names = {item.label for item in train}
     loose = {normalize("NFC", name).casefold(): name for name in sorted(names)}
