@@ -10,11 +10,13 @@ from torch import Tensor, nn
 from widthtune.errors import WidthtuneError, first_line
 from widthtune.flow import main_output
 from widthtune.models.catalogue import Family, ModelLike, find_family
+from widthtune.models.cost import count_params
 from widthtune.models.rehearsal import rehearsal
 from widthtune.models.scaling import Scaler, check_width, refusal
 from widthtune.models.sizing import Unscalable
 
 SMALLEST, LARGEST = 8, 2048
+_MOST_KEPT_PARAMS = 80e6
 
 
 class WrongResolution(WidthtuneError):
@@ -82,8 +84,9 @@ class Builder:
         if resolution not in self._scalers:
             with _apart():  # the same draws follow, cached or not
                 stock = self.unscaled(1.0, resolution)
-            # One at a time, as each holds a whole model.
-            self._scalers = {resolution: Scaler(stock, self.example(resolution), self.family.fresh)}
+            if count_params(stock) * len(self._scalers) > _MOST_KEPT_PARAMS:
+                self._scalers.clear()  # each holds a whole model
+            self._scalers[resolution] = Scaler(stock, self.example(resolution), self.family.fresh)
         try:
             yield self._scalers[resolution]
         except Unscalable as objection:
