@@ -6,6 +6,7 @@ Writes reports/command.csv, both reports as text, and the README's picture.
 """
 
 import io
+import re
 import time
 
 import torch
@@ -54,6 +55,7 @@ def main():
     screen = console(record=True, file=io.StringIO(), width=80, force_terminal=True)
     screen.print(recommendation_report(runs["imagenette"].result))
     picture = screen.export_svg(title="widthtune recommend --model resnet18 --data imagenette")
+    picture = re.sub(r"@font-face {.*?}", "", picture, flags=re.S)  # links to a web font
     (REPORTS / "resnet18-imagenette.svg").write_text(picture)
 
 
