@@ -55,6 +55,8 @@ def accuracy_plot(result: Recommendation) -> Figure:
         "none",
         edgecolors=RED,
     )
+    costs = [result.macs, *(trial.macs for trial in trials)]
+    axes.set_xlim(min(costs) / 1.6, max(costs) * 1.6)
     axes.set(xscale="log", xlabel="MACs an image", ylabel="Short-run accuracy")
     axes.xaxis.set(
         major_locator=LogLocator(subs=(1, 2, 5)),
@@ -62,7 +64,7 @@ def accuracy_plot(result: Recommendation) -> Figure:
         minor_formatter=NullFormatter(),
     )
     axes.yaxis.set_major_formatter(PercentFormatter(1))
-    axes.margins(0.15)
+    axes.margins(y=0.15)
     axes.legend(frameon=False, fontsize=9)
     return figure
 
