@@ -4,7 +4,13 @@ from collections.abc import Mapping
 from math import exp
 from typing import Literal
 
-from widthtune.advisor.evidence import DEEP_TAIL, FULL_ERROR, crowding, starving_tail
+from widthtune.advisor.evidence import (
+    DEEP_TAIL,
+    FULL_ERROR,
+    best_by_guessing,
+    crowding,
+    starving_tail,
+)
 from widthtune.models.receptive_field import ReceptiveField
 from widthtune.saturation.profile import BAND, Profile
 from widthtune.training.loop import Score
@@ -34,7 +40,7 @@ def diagnose(
     if not profile.layers:
         return "unknown", ("No layer could be measured. Give it more images.",)
     mean = f"Mean saturation is {profile.mean:.0%}"
-    if score and score.balanced_accuracy < 1 / classes + max(3 * score.error, 0.02):
+    if score and score.balanced_accuracy < best_by_guessing(classes, score.error):
         return "unknown", (
             f"{mean}, but it does no better than guessing, and such a network reads high at any "
             "width. Check that the weights, the class order and the preprocessing belong together.",

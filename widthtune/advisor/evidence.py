@@ -57,6 +57,11 @@ def _presumed(narrow: float, wide: float) -> float:
     return WIDENING * log2(min(wide, 1) / min(narrow, 1))
 
 
+def best_by_guessing(classes: int, standard_error: float) -> float:
+    """The accuracy that luck alone can explain."""
+    return 1 / classes + max(3 * standard_error, 0.02)
+
+
 def crowding(saturation: float) -> float:
     return CROWDING * max(0, saturation - BAND[0])
 
@@ -101,7 +106,7 @@ class Evidence:
         return [self.readings[size] for size in sizes if size in self.readings]
 
     def learned(self, reading: Reading) -> bool:
-        return reading.accuracy > 1 / self.space.classes + max(3 * reading.spread, 0.02)
+        return reading.accuracy > best_by_guessing(self.space.classes, reading.spread)
 
     def starved(self, reading: Reading) -> Starved | None:
         found = (starving_tail(t.profile, self.space.fields, t.resolution) for t in reading.trials)
