@@ -16,7 +16,7 @@ from widthtune.models.builder import Builder
 from widthtune.models.catalogue import find_family
 from widthtune.training import full, loop
 from widthtune.training.recipe import Recipe
-from widthtune.training.trial import Run, run_trial
+from widthtune.training.trial import Run, make_trainer, run_trial
 
 from samples import CLASSES, TINY, tiny
 
@@ -63,6 +63,35 @@ def test_a_trial_learns(colours, monkeypatch, bfloat16, optimizer):
 )
 def test_scaled_models_learn(colours, name, width):
     assert trial(name, colours, Recipe(75, 0.002, batch_size=16), width).accuracy > 0.9
+
+
+@pytest.mark.parametrize("channels", [3, 4, 7, 12])
+def test_a_narrow_strided_projection_gets_the_right_gradient(colours, channels):
+    def model(width, num_classes):
+        return nn.Sequential(
+            nn.Conv2d(3, channels, 3, padding=1),
+            nn.Conv2d(channels, 16, 1, stride=2),
+            nn.AdaptiveAvgPool2d(1),
+            nn.Flatten(),
+            nn.Linear(16, num_classes),
+        )
+
+    images = prepare(open_source(colours), 32)
+    run = Run(1, 32, Recipe(5, 0.01), 0)
+    trainer = make_trainer(Builder(find_family(model), 3), images, run, CPU)
+    layer, seen, gradients = trainer.model[1], [], []
+
+    def keep(module, args, output):
+        if module.training:
+            output.register_hook(lambda back: seen.append((args[0].detach(), back)))
+
+    layer.register_forward_hook(keep)
+    layer.weight.register_hook(lambda gradient: gradients.append(gradient.clone()))
+    trainer.train(lambda: None)
+    assert len(gradients) == 5 and not layer._forward_pre_hooks
+    for (given, back), gradient in zip(seen, gradients, strict=True):
+        expected = np.einsum("nohw,nihw->oi", back.double(), given[..., ::2, ::2].double())
+        np.testing.assert_allclose(gradient[..., 0, 0], expected, atol=0.02 * abs(expected).max())
 
 
 def test_a_resnet_learns_imagenette(imagenette):

@@ -13,6 +13,7 @@ from torch import nn
 from widthtune.errors import WidthtuneError, first_line
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_VECTOR = 16  # floats in the widest register, AVX-512's
 _ONE_RUN = threading.RLock()  # torch's random state belongs to the whole process
 
 
@@ -91,6 +92,31 @@ def reused_memory() -> Iterator[None]:
         libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
         libc.mallopt(_M_TRIM_THRESHOLD, 64 << 20)
         libc.malloc_trim(0)
+
+
+@contextmanager
+def safe_narrow_layers(model: nn.Module) -> Iterator[None]:
+    """Keep narrow strided 1×1 convolutions out of channels-last while training on the CPU.
+
+    With fewer input channels than a vector register holds, oneDNN's backward pass for them writes
+    past its buffer (uxlfoundation/oneDNN#6035): the process crashes, hangs or learns wrongly.
+    """
+    with ExitStack() as hooks:
+        for part in model.modules():
+            if (
+                isinstance(part, nn.Conv2d)
+                and part.kernel_size == (1, 1) != part.stride
+                and part.in_channels < _VECTOR * part.groups
+                and part.weight.is_cpu
+            ):
+                # Torch goes channels-last if either the input or the weight is.
+                part.weight.data = part.weight.data.clone(memory_format=torch.contiguous_format)
+                hooks.enter_context(
+                    part.register_forward_pre_hook(
+                        lambda _, args: tuple(tensor.contiguous() for tensor in args)
+                    )
+                )
+        yield
 
 
 def check_memory(model: nn.Module, probe: torch.Tensor, batch_size: int) -> None:

@@ -15,7 +15,7 @@ from widthtune.flow import main_output
 from widthtune.models.cost import count_macs
 from widthtune.saturation.profile import Profile
 from widthtune.saturation.tracker import SaturationTracker
-from widthtune.training.hardware import check_memory, fast_bfloat16
+from widthtune.training.hardware import check_memory, fast_bfloat16, safe_narrow_layers
 from widthtune.training.recipe import LABEL_SMOOTHING, NORM_MOMENTUM, Recipe
 
 PROFILE_IMAGES = 2048
@@ -82,21 +82,25 @@ class Trainer:
                 self.model, next(self.labelled(self.batches.images.train, 2))[0], recipe.batch_size
             )
         self.model.train()
-        for batch, labels in self.batches.augmented(
-            recipe.batch_size, self.seed, steps, recipe.shift, recipe.flip
-        ):
-            self.optimizer.param_groups[0]["lr"] = recipe.rate(self.step)
-            loss = functional.cross_entropy(
-                self._logits(batch), labels, label_smoothing=LABEL_SMOOTHING
-            )
-            loss.backward()
-            self.optimizer.step()
-            self.optimizer.zero_grad()
-            self.step += 1
-            # Reading the loss makes a GPU wait, so it is done now and then.
-            if self.step % _CHECK_EVERY == 0 and not loss.isfinite():
-                raise Diverged
-            after_step()
+        with safe_narrow_layers(self.model):
+            for batch, labels in self.batches.augmented(
+                recipe.batch_size, self.seed, steps, recipe.shift, recipe.flip
+            ):
+                self._learn(batch, labels)
+                after_step()
+
+    def _learn(self, batch: Tensor, labels: Tensor) -> None:
+        self.optimizer.param_groups[0]["lr"] = self.recipe.rate(self.step)
+        loss = functional.cross_entropy(
+            self._logits(batch), labels, label_smoothing=LABEL_SMOOTHING
+        )
+        loss.backward()
+        self.optimizer.step()
+        self.optimizer.zero_grad()
+        self.step += 1
+        # Reading the loss makes a GPU wait, so it is done now and then.
+        if self.step % _CHECK_EVERY == 0 and not loss.isfinite():
+            raise Diverged
 
     @torch.no_grad()
     def _predict(self, split: Split) -> Iterator[Tensor]:
