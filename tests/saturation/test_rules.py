@@ -26,11 +26,11 @@ def test_dimension(eigenvalues, expected):
     assert dimension(eigenvalues, 0.99) == expected
 
 
-@pytest.mark.parametrize("seed", range(5))
-def test_moments_match_numpy_however_they_are_batched_and_merged(seed):
+@pytest.mark.parametrize(("seed", "width"), list(enumerate([6, 6, 6, 193, 401])))
+def test_moments_match_numpy_however_they_are_batched_and_merged(seed, width):
     rng = np.random.default_rng(seed)
-    rows = rng.normal(size=(6000, 6)) @ rng.normal(size=(6, 6)) + 1e6
-    halves = [Moments(6) for _ in range(2)]
+    rows = rng.normal(size=(6000, width)) @ rng.normal(size=(width, width)) + 1e6
+    halves = [Moments(width) for _ in range(2)]
     for number, batch in enumerate(np.split(rows, np.sort(rng.choice(5999, 7, False) + 1))):
         halves[number % 2].add(torch.from_numpy(batch), len(batch))
     halves[0].merge(halves[1])

@@ -65,6 +65,14 @@ def test_sampling_is_within_a_dimension_of_exact():
         assert abs(ours.dimension - true.dimension) <= 1
 
 
+@pytest.mark.parametrize("batches", [1, 10, 300])
+def test_sampling_a_wide_expansion_is_within_a_hundredth_after_any_number_of_batches(batches):
+    model = nn.Sequential(nn.Linear(64, 512), nn.Linear(512, 2))
+    tokens = torch.randn(batches, 4, 3000 // batches, 64) * torch.linspace(1, 0.2, 64)
+    (layer,) = track(model, *tokens).layers
+    assert abs(layer.dimension - reference(model[0](tokens.flatten(0, 1)), -1)) <= 0.01 * 512
+
+
 class Twice(nn.Module):
     def __init__(self):
         super().__init__()
@@ -196,7 +204,7 @@ def test_memory_does_not_grow_and_reset_keeps_a_history():
             profile = tracker.profile()
             tracker.reset()
     assert (
-        max(sizes) < 4 * 1024 * (16 + 16 + 32 + 32) + 50_000
+        max(sizes) < 4 * 2048 * (16 + 16 + 32 + 32) + 50_000
     )  # the rows that may wait, and the sums
     assert len(tracker.history) == 2 and tracker.history[1] == profile
     assert not tracker.profile().layers
@@ -252,4 +260,4 @@ def test_the_forward_pass_never_reads_a_value():
         with SaturationTracker(model) as tracker:
             for _ in range(3):
                 model(torch.empty(64, 3, 64, 64))
-        assert tracker.moments()["0"].count > 20_000
+        assert tracker.moments()["0"].count > 2048  # enough to have been summed

@@ -15,16 +15,22 @@ from widthtune.models.catalogue import ModelLike
 from widthtune.models.checkpoints import load_weights, read_weights
 from widthtune.models.receptive_field import ReceptiveField, receptive_fields
 from widthtune.progress import Progress, silent
-from widthtune.quantities import one_number, whole
+from widthtune.quantities import one_number
 from widthtune.records import FORMAT, plain
 from widthtune.saturation.probes import probe_accuracies
 from widthtune.saturation.profile import Profile
 from widthtune.saturation.relevance import Relevance, relevant_eigenspace
 from widthtune.training import saved
-from widthtune.training.full import MOST_SEED
 from widthtune.training.hardware import reused_memory, seeded
-from widthtune.training.loop import PROFILE_IMAGES, Diverged, Trainer
-from widthtune.training.recipe import SHIFT, classic, sample_sizes, short_recipe
+from widthtune.training.loop import PROFILE_IMAGES, Diverged, Score, Trainer
+from widthtune.training.recipe import (
+    SHIFT,
+    check_seed,
+    check_steps,
+    classic,
+    sample_sizes,
+    short_recipe,
+)
 from widthtune.training.task import Augmentation, Job
 from widthtune.training.trial import Run, make_trainer, profile_figures
 
@@ -78,10 +84,7 @@ def inspect(
     """
     if checkpoint and pretrained:
         raise WidthtuneError("Give --checkpoint or --pretrained, not both.")
-    seed, steps = (
-        whole("seed", seed, 0, MOST_SEED),
-        steps if steps is None else whole("steps", steps, 1, 10**6),
-    )
+    seed, steps = check_seed(seed), check_steps(steps)
     path = Path(checkpoint).expanduser() if checkpoint else None
     # What `train` saved says its own size and preprocessing.
     folder = saved.find(path.parent if path.name == saved.WEIGHTS else path) if path else None
@@ -112,32 +115,13 @@ def inspect(
             trainer = Trainer(network, Batches(images, card.preprocess, job.device), recipe, seed)
         else:
             run = Run(scale, side, recipe, seed)
-            trainer = make_trainer(
-                job.builder, images, run, job.device, trained=state != "short run"
-            )
+            trainer = make_trainer(job.builder, images, run, job.device, state != "short run")
             if path and weights is not None:
                 load_weights(trainer.model, weights, path)
-        try:
-            if state == "short run":
-                trainer.train(lambda: progress("Training briefly", trainer.step, recipe.steps))
-            progress("Measuring", 0, 0)
-            score = trainer.score() if scored else None
-        except Diverged:
-            score = None
+        score = _score(trainer, state, scored, progress)
         profile = trainer.profile()
-        relevance, accuracies = None, {}
-        if project and not profile.diverged:
-            progress("Projecting", 0, 0)
-            train, held_out = (
-                trainer.labelled(images.train, PROFILE_IMAGES),
-                trainer.labelled(images.val),
-            )
-            relevance = relevant_eigenspace(trainer.model, train, held_out)
-        if probes and not profile.diverged:
-            progress("Fitting probes", 0, 0)
-            accuracies = probe_accuracies(
-                trainer.model, trainer.labelled(images.train), trainer.labelled(images.val)
-            )
+        relevance = _relevance(trainer, progress) if project and not profile.diverged else None
+        accuracies = _probes(trainer, progress) if probes and not profile.diverged else {}
     fields = receptive_fields(sample, job.builder.example(side))
     classes = len(images.summary.classes)
     verdict, diagnosis = diagnose(profile, fields, side, state, score, classes, classic(sample))
@@ -155,3 +139,26 @@ def inspect(
         relevance,
         accuracies,
     )
+
+
+def _score(trainer: Trainer, state: State, scored: bool, progress: Progress) -> Score | None:
+    try:
+        if state == "short run":
+            trainer.train(lambda: progress("Training briefly", trainer.step, trainer.recipe.steps))
+        progress("Measuring", 0, 0)
+        return trainer.score() if scored else None
+    except Diverged:
+        return None
+
+
+def _relevance(trainer: Trainer, progress: Progress) -> Relevance:
+    progress("Projecting", 0, 0)
+    images = trainer.batches.images
+    train = trainer.labelled(images.train, PROFILE_IMAGES)
+    return relevant_eigenspace(trainer.model, train, trainer.labelled(images.val))
+
+
+def _probes(trainer: Trainer, progress: Progress) -> dict[str, float]:
+    progress("Fitting probes", 0, 0)
+    images = trainer.batches.images
+    return probe_accuracies(trainer.model, *map(trainer.labelled, (images.train, images.val)))

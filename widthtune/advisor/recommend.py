@@ -28,11 +28,13 @@ from widthtune.models.scaling import check_width
 from widthtune.progress import Progress, silent
 from widthtune.quantities import COUNTS, SECONDS, numbers, quantity, whole
 from widthtune.records import claim, folder_name, plain
-from widthtune.training.full import MOST_SEED, Schedule
+from widthtune.training.full import Schedule
 from widthtune.training.recipe import (
     BATCH_SIZE,
     SHIFT,
     Optimizer,
+    check_seed,
+    check_steps,
     classic,
     sample_sizes,
     short_recipe,
@@ -100,8 +102,8 @@ def recommend(
         raise WidthtuneError(
             f"tolerance is in points of accuracy, from 0 to 100, not {tolerance!r}."
         )
-    steps = steps if steps is None else whole("steps", steps, 1, 1_000_000)
-    seed, schedule = whole("seed", seed, 0, MOST_SEED), Schedule(epochs, optimizer, lr, batch_size)
+    seed, steps = check_seed(seed), check_steps(steps)
+    schedule = Schedule(epochs, optimizer, lr, batch_size)
     offered_widths, asked = _widths(widths, budget, pretrained), _resolutions(resolutions)
 
     if sum(place is not None for place in (workers, scheduler, executor)) > 1:

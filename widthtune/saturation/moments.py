@@ -10,7 +10,8 @@ from torch import Tensor
 from widthtune.errors import WidthtuneError
 
 SOFT_MARGIN = 0.02
-_FEWEST_SUMMED = 1024
+_FEWEST_SUMMED = 2048
+_WIDEST_PRODUCT = 192
 
 
 class _Sums(NamedTuple):
@@ -23,6 +24,18 @@ def _precision(tensor: Tensor) -> torch.dtype:
     return torch.float32 if tensor.device.type == "mps" else torch.float64  # MPS has no float64
 
 
+def _gram(rows: Tensor) -> Tensor:
+    """`rows.T @ rows` in little over half the time, as it is symmetric."""
+    if rows.shape[1] <= _WIDEST_PRODUCT:
+        return rows.T @ rows
+    left, right = rows.chunk(2, 1)
+    gram, cut = rows.new_empty(2 * [rows.shape[1]]), left.shape[1]
+    gram[:cut, :cut], gram[cut:, cut:] = _gram(left), _gram(right)
+    gram[cut:, :cut] = across = right.T @ left
+    gram[:cut, cut:] = across.T
+    return gram
+
+
 class Moments:
     """Centred sums, so that a mean far above the spread costs no precision.
 
@@ -33,13 +46,14 @@ class Moments:
     def __init__(self, width: int) -> None:
         self.width, self.count = width, 0
         self._waiting: list[tuple[Tensor, float]] = []
+        self._summed = 0
         self._sums: _Sums | None = None
 
     def add(self, rows: Tensor, weight: float) -> None:
         """Keep observations, a row each, that together stand for `weight` observations."""
         self.count += len(rows)
         self._waiting.append((rows, weight))
-        if sum(len(rows) for rows, _ in self._waiting) > max(self.width, _FEWEST_SUMMED):
+        if self.count - self._summed > max(self.width, _FEWEST_SUMMED):
             self._flush()
 
     def merge(self, other: "Moments") -> None:
@@ -53,7 +67,7 @@ class Moments:
     def _flush(self) -> None:
         if not self._waiting:
             return
-        waiting, self._waiting = self._waiting, []
+        waiting, self._waiting, self._summed = self._waiting, [], self.count
         rows = torch.cat([part for part, _ in waiting])
         rows = rows.to(torch.promote_types(rows.dtype, torch.float32))
         total = sum(weight for _, weight in waiting)
@@ -65,7 +79,7 @@ class Moments:
             rows -= first  # exactly zero for a constant layer
             offset = weights @ rows / total
             rows.sub_(offset).mul_(weights.sqrt()[:, None])
-            self._pool(total, first.to(_precision(rows)) + offset, rows.T @ rows)
+            self._pool(total, first.to(_precision(rows)) + offset, _gram(rows))
 
     def _pool(self, weight: float, mean: Tensor, scatter: Tensor) -> None:
         if self._sums is None:

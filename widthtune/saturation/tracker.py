@@ -1,7 +1,6 @@
 """SaturationTracker: running moments of each layer's outputs, read out as a profile."""
 
 import threading
-from collections import Counter
 from collections.abc import Iterable
 
 import torch
@@ -11,13 +10,9 @@ from torch.nn.parallel import DistributedDataParallel
 from widthtune.saturation.moments import Moments, check_delta, dimension
 from widthtune.saturation.profile import Layer, Profile, Skipped
 from widthtune.saturation.roles import OUTPUT
+from widthtune.saturation.sampling import Sampler
 from widthtune.saturation.taps import Taps
 
-# A layer's first batch gives this many positions and its n-th an n-th of them, weighted to stand
-# for the whole batch. The estimate is then as good after one batch as after a thousand.
-ROWS_PER_CHANNEL = 16
-FIRST_ROWS = 16384
-FEWEST_ROWS = 64
 WIDEST = 8192  # such a layer's sums take half a gigabyte
 
 
@@ -55,8 +50,7 @@ class SaturationTracker(Taps):
         self._too_wide: set[str] = set()
         self._lock = threading.Lock()
         self._moments: dict[tuple[str, torch.device], Moments] = {}
-        self._batches: Counter[str] = Counter()
-        self._generators: dict[torch.device, torch.Generator] = {}
+        self._sampler = Sampler(self.model, exact)
         self._profile: Profile | None = None
 
     def _counts(self, name: str) -> bool:
@@ -71,30 +65,9 @@ class SaturationTracker(Taps):
         if not self._counts(name):
             return
         with self._lock:
-            rows = self._sample(name, features.detach())
+            rows = self._sampler.rows(name, features.detach())
         weight = features.numel() / features.shape[-1]
         self.once_roles_are_known(lambda: self._add(name, rows, weight))
-
-    def _sample(self, name: str, features: Tensor) -> Tensor:
-        """Rows of `features`, copied, since an in-place operation may follow."""
-        width, device = features.shape[-1], features.device
-        total = features.numel() // width
-        self._batches[name] += 1
-        wanted = max(FEWEST_ROWS, max(FIRST_ROWS, ROWS_PER_CHANNEL * width) // self._batches[name])
-        if self.exact or total <= wanted:
-            return features.clone(memory_format=torch.contiguous_format).view(total, width)
-        if device not in self._generators:
-            self._generators[device] = torch.Generator(device).manual_seed(0)
-        # One position from each of `wanted` equal stretches, so that every image has its share.
-        edges = torch.arange(wanted + 1, device=device) * total // wanted
-        draws = torch.randint(1 << 30, (wanted,), device=device, generator=self._generators[device])
-        picks, index = edges[:-1] + draws % edges.diff(), []
-        if features.is_contiguous():
-            return features.view(total, width).index_select(0, picks)
-        for size in reversed(features.shape[:-1]):
-            index.append(picks % size)
-            picks = picks // size
-        return features[tuple(reversed(index))]
 
     def _add(self, name: str, rows: Tensor, weight: float) -> None:
         if not self._counts(name):
@@ -147,5 +120,5 @@ class SaturationTracker(Taps):
             self.history.append(self.profile())
         with self._lock:
             self._moments.clear()
-            self._batches.clear()
+            self._sampler.restart()
             self._profile = None

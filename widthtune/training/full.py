@@ -23,7 +23,7 @@ from widthtune.quantities import one_number, quantity, whole
 from widthtune.records import claim, folder_name, plain
 from widthtune.training.hardware import random_state, reused_memory, seeded, set_random_state
 from widthtune.training.loop import Diverged, Trainer
-from widthtune.training.recipe import BATCH_SIZE, SHIFT, Optimizer, Recipe, peak_rate
+from widthtune.training.recipe import BATCH_SIZE, SHIFT, Optimizer, Recipe, check_seed, peak_rate
 from widthtune.training.saved import CARD, Trained, read_card, save
 from widthtune.training.task import Augmentation, Job
 from widthtune.training.trial import Run, make_trainer, out_of_memory
@@ -31,7 +31,6 @@ from widthtune.training.trial import Run, make_trainer, out_of_memory
 EPOCHS, FEWEST_STEPS = 15, 2000
 FINE_TUNING_EPOCHS, FEWEST_FINE_TUNING_STEPS = 5, 300
 CHECKPOINT, CHECKPOINT_SECONDS = "checkpoint.pt", 20
-MOST_SEED = 2**32 - 1
 
 
 @dataclass(frozen=True)
@@ -86,7 +85,7 @@ def train(
     """
     width = one_number("width", width, "0.5")
     check_width(width)
-    schedule, seed = Schedule(epochs, optimizer, lr, batch_size), whole("seed", seed, 0, MOST_SEED)
+    schedule, seed = Schedule(epochs, optimizer, lr, batch_size), check_seed(seed)
     job = Job(model, data, val, pretrained, Augmentation(fit, flip, shift), device, progress)
     resolution = job.family.resolution if resolution is None else resolution
     check_resolution(resolution)

@@ -6,6 +6,8 @@ from typing import Literal
 
 from torch import nn
 
+from widthtune.quantities import whole
+
 Optimizer = Literal["adamw", "sgd"]
 
 SHORT_STEPS = 300
@@ -37,6 +39,14 @@ class Recipe:
         if done < WARM_UP:
             return self.lr * (1 - 0.48 * (1 + cos(pi * done / WARM_UP)))
         return self.lr * (1 + cos(pi * (done - WARM_UP) / (1 - WARM_UP))) / 2
+
+
+def check_seed(seed: int) -> int:
+    return whole("seed", seed, 0, 2**32 - 1)
+
+
+def check_steps(steps: int | None) -> int | None:
+    return steps if steps is None else whole("steps", steps, 1, 1_000_000)
 
 
 def _normalised(model: nn.Module) -> bool:
