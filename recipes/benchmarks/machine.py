@@ -36,6 +36,13 @@ def append_row(path, row):
     print({key: value for key, value in row.items() if len(str(value)) < 100}, flush=True)
 
 
+def write_rows(path, rows):
+    with path.open("w", newline="") as file:
+        writer = csv.DictWriter(file, rows[0], lineterminator="\n")
+        writer.writeheader()
+        writer.writerows(rows)
+
+
 @dataclass(frozen=True)
 class Timed:
     report: str

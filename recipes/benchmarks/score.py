@@ -1,150 +1,107 @@
 """python recipes/benchmarks/score.py
 
-Scores the advice, its rivals and some rules of thumb against reports/sweep.csv, by replaying the
-recorded short runs and charging each its measured time. A pair is scored on the cells that have
-both a short and a full run, so a part of its grid until the sweep is complete.
-Writes reports/advice.csv.
+Scores the advice, its rivals and some rules of thumb against the full runs of sweep.py. Searches
+are replayed from recorded short runs, each charged its measured time; one that is missing is
+trained and recorded. Writes reports/advice.csv and prints the tables of reports/README.md.
 """
 
-import re
 from collections import defaultdict
+from functools import partial
+from itertools import product
 from statistics import fmean
 
 import optuna
-import torch
 
 from widthtune.advisor.decision import choose, plan
 from widthtune.advisor.evidence import Evidence
-from widthtune.advisor.space import Size, Space
-from widthtune.models.builder import create_model
-from widthtune.models.receptive_field import receptive_fields
-from widthtune.saturation.profile import BAND, Layer, Profile
-from widthtune.training.recipe import Recipe, classic
-from widthtune.training.trial import Run, Trial
 
-from machine import REPORTS, append_row
-from sweep import PAIRS, read_rows
+import rivals
+from grids import Grid
+from machine import REPORTS, write_rows
+from sweep import PAIRS
 
-
-class Grid:
-    """One pair's recorded runs."""
-
-    def __init__(self, name, rows):
-        self.short, full = defaultdict(list), defaultdict(list)
-        for row in sorted(rows, key=lambda row: row["seed"]):
-            size = Size(float(row["width"]), int(row["resolution"]))
-            (full if row["recipe"] == "full" else self.short)[size].append(row)
-        pair = PAIRS[name]
-        self.sizes = sorted(set(full) & set(self.short))
-        self.truth = {
-            s: 100 * fmean(float(r["balanced_accuracy"]) for r in full[s]) for s in self.sizes
-        }
-        self.macs = {size: int(full[size][0]["macs"]) for size in self.sizes}
-        self.seconds = sum(float(full[size][0]["cpu_seconds"]) for size in self.sizes)
-        self.seeds = min((len(self.short[size]) for size in self.sizes), default=0)
-        self.model = create_model(pair.model, pair.widths[0], 32)
-        self.fields = receptive_fields(self.model, torch.zeros(1, 3, 32, 32))
-        self.classes, self.side = pair.classes, pair.side
-
-    def trial(self, size, seed):
-        row = self.short[size][seed % len(self.short[size])]
-        parts = (re.split("[=/]", layer) for layer in row["layers"].split())
-        profile = Profile(tuple(Layer(name, int(width), int(used)) for name, used, width in parts))
-        recipe, accuracy = Recipe(int(row["steps"]), 0), float(row["balanced_accuracy"])
-        seconds, error = float(row["cpu_seconds"]), float(row["error"])
-        return Trial(Run(*size, recipe, seed), recipe, seconds, accuracy, accuracy, error, profile)
+SEEDS = 3
+DRAWS = 10  # of a rival's sampler, for each seed
+TOLERANCE = 1
 
 
-def widthtune_search(grid, sizes, seed, budgeted, use_saturation=True):
-    options = {
-        "budgeted": budgeted,
-        "classic": classic(grid.model),
-        "use_saturation": use_saturation,
-    }
-    space = Space(tuple(sizes), grid.macs.get, grid.classes, grid.side, grid.fields, **options)
+def search(grid, space, seed):
     trials = []
     while upcoming := plan(space, trials):
-        trials += [grid.trial(size, seed + repeat) for size, repeat in upcoming]
+        trials += [grid.trial(size, (seed + repeat) % SEEDS) for size, repeat in upcoming]
     return choose(Evidence(space, trials)), sum(trial.seconds for trial in trials)
 
 
-def tpe_search(grid, sizes, seed, budgeted, seconds):
-    """On accuracy alone, for as long as our search took. A repeated point is free."""
-    study = optuna.create_study(
-        direction="maximize", sampler=optuna.samplers.TPESampler(seed=seed, n_startup_trials=3)
-    )
-    tried = {}
-    for _ in range(100):
-        if sum(trial.seconds for trial in tried.values()) >= seconds:
-            break
-        asked = study.ask()
-        axes = [sorted({size[axis] for size in sizes}) for axis in (0, 1)]
-        size = Size(
-            *(
-                values[asked.suggest_int(f"axis{n}", 0, len(values) - 1)]
-                for n, values in enumerate(axes)
-            )
-        )
-        if size in sizes:
-            tried[size] = grid.trial(size, seed)
-        study.tell(asked, tried[size].accuracy if size in tried else 0)
-    floor = max(trial.accuracy for trial in tried.values()) - (0 if budgeted else 0.01)
-    choice = min((size for size in tried if tried[size].accuracy >= floor), key=grid.macs.get)
-    return choice, sum(trial.seconds for trial in tried.values())
-
-
-def band_alone(grid, sizes, seed):
-    """The cheapest size at or below the band's upper edge; failing that, the least saturated."""
-    trials = []
-    for size in sorted(sizes, key=grid.macs.get):
-        trials.append(grid.trial(size, seed))
-        if trials[-1].mean_saturation <= BAND[1]:
-            break
-    best = min(trials, key=lambda trial: trial.mean_saturation)
-    return Size(best.width, best.resolution), sum(trial.seconds for trial in trials)
-
-
-def score(name, grid, budget, seed):
-    sizes = [size for size in grid.sizes if not budget or grid.macs[size] <= budget]
-    ours = widthtune_search(grid, sizes, seed, bool(budget))
-    answers = {
-        "widthtune": ours,
-        "widthtune without saturation": widthtune_search(grid, sizes, seed, bool(budget), False),
-        "TPE on accuracy": tpe_search(grid, sizes, seed, bool(budget), ours[1]),
-        "largest that fits": (max(sizes, key=grid.macs.get), 0),
-        "highest resolution, then widest": (max(sizes, key=lambda size: size[::-1]), 0),
-        "band alone": band_alone(grid, sizes, seed),
+def our_answers(grid, budget, seed):
+    return {
+        "widthtune": [search(grid, grid.space(budget), seed)],
+        "widthtune without saturation": [search(grid, grid.space(budget, False), seed)],
     }
-    best = max(map(grid.truth.get, sizes))
-    cheapest = min(grid.macs[size] for size in sizes if grid.truth[size] >= best - 1)
-    for method, (size, seconds) in answers.items():
-        row = {"pair": name, "cells": len(grid.sizes), "max_macs": budget or "", "seed": seed}
-        yield row | {
-            "method": method,
-            "width": size.width,
-            "resolution": size.resolution,
-            "points_lost": round(max(0, best - grid.truth[size] - (not budget)), 2),
-            "macs_over_cheapest": round(grid.macs[size] / cheapest, 2),
-            "share_of_sweep_time": round(seconds / grid.seconds, 3),
-        }
+
+
+def other_answers(grid, budget, seed, seconds):
+    space, answers = grid.space(budget), {}
+    for (name, prune), (time, times) in product(
+        (("TPE", False), ("Hyperband", True)), (("the same time", 1), ("twice the time", 2))
+    ):
+        rival = partial(rivals.optuna_search, grid, space, seed)
+        answers[f"{name} in {time}"] = [rival(n, times * seconds, prune) for n in range(DRAWS)]
+    return answers | {
+        "largest that fits": [rivals.largest(space)],
+        "highest resolution, then widest": [rivals.highest_then_widest(space)],
+        "band alone": [rivals.band_alone(grid, space, seed)],
+    }
+
+
+def score(grid, budget, answers):
+    """Means over `answers`, and the commonest size among them."""
+    sizes = grid.space(budget).sizes
+    best = max(grid.truth[size] for size in sizes)
+    cheapest = min(grid.macs[size] for size in sizes if grid.truth[size] >= best - TOLERANCE)
+    chosen, floor = [size for size, _ in answers], best - (0 if budget else TOLERANCE)
+    return {
+        **max(chosen, key=chosen.count)._asdict(),
+        "points_lost": round(fmean(max(0, floor - grid.truth[size]) for size in chosen), 2),
+        "macs_over_cheapest": round(fmean(grid.macs[size] / cheapest for size in chosen), 2),
+        "share_of_sweep_time": round(fmean(seconds for _, seconds in answers) / grid.seconds, 4),
+    }
+
+
+def rows_for(grid, with_rivals=True):
+    # Ours go first, as the rivals use the short runs that those leave.
+    cases = {case: our_answers(grid, *case) for case in product(grid.budgets, range(SEEDS))}
+    for (budget, seed), answers in cases.items():
+        if with_rivals:
+            answers |= other_answers(grid, budget, seed, answers["widthtune"][0][1])
+        for method, found in answers.items():
+            case = {"pair": grid.name, "max_macs": budget or "", "seed": seed, "method": method}
+            yield case | score(grid, budget, found)
+
+
+def table(rows, by):
+    """Loss is over all cases; MACs and time are with no budget."""
+    groups = defaultdict(list)
+    for row in rows:
+        groups[row[by]].append(row)
+    for name, group in groups.items():
+        free = [row for row in group if not row["max_macs"]]
+        print(
+            f"| {name} | {fmean(row['points_lost'] for row in group):.2f} "
+            f"| {fmean(row['macs_over_cheapest'] for row in free):.2f} "
+            f"| {fmean(row['share_of_sweep_time'] for row in free):.1%} |"
+        )
 
 
 def main():
     optuna.logging.set_verbosity(optuna.logging.ERROR)
-    (rows := REPORTS / "advice.csv").unlink(missing_ok=True)
-    for name in PAIRS:
-        grid = Grid(name, [row for row in read_rows() if row["pair"] == name])
-        largest = max(grid.macs.values(), default=0)
-        # A third, a tenth and a thirtieth of the largest cell, where anything fits.
-        budgets = [
-            round(largest / part)
-            for part in (3, 10, 30)
-            if largest / part >= min(grid.macs.values(), default=1)
-        ]
-        for budget in (None, *budgets):
-            for seed in range(grid.seeds):
-                for row in score(name, grid, budget, seed):
-                    append_row(rows, row)
+    rows = [row for name in PAIRS for row in rows_for(Grid(name))]
+    write_rows(REPORTS / "advice.csv", rows)
+    for held_out in (False, True):
+        print("Held out" if held_out else "Used for tuning")
+        table([row for row in rows if PAIRS[row["pair"]].held_out == held_out], "method")
+    for method in ("widthtune", "widthtune without saturation"):
+        print(method)
+        table([row for row in rows if row["method"] == method], "pair")
 
 
 if __name__ == "__main__":

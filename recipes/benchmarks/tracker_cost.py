@@ -1,4 +1,4 @@
-"""python recipes/benchmarks/tracker_cost.py      (needs: pip install delve==0.1.50)
+"""python recipes/benchmarks/tracker_cost.py      (needs: pip install --no-deps delve==0.1.50)
 
 What tracking adds to 150 training steps and one read-out, for the default tracker, the exact one
 and delve; and how far the default is from the exact figure. The difference between two timings of
