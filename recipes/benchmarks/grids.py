@@ -29,9 +29,13 @@ def by_size(rows, name, recipe):
     return found
 
 
-def profile(row):
+def as_trial(row):
     parts = (re.split("[=/]", layer) for layer in row["layers"].split())
-    return Profile(tuple(Layer(name, int(width), int(used)) for name, used, width in parts))
+    profile = Profile(tuple(Layer(name, int(width), int(used)) for name, used, width in parts))
+    recipe, accuracy = Recipe(int(row["steps"]), 0), float(row["balanced_accuracy"])
+    run = Run(float(row["width"]), int(row["resolution"]), recipe, int(row["seed"]))
+    seconds, error = float(row["cpu_seconds"]), float(row["error"])
+    return Trial(run, recipe, seconds, accuracy, accuracy, error, profile)
 
 
 def mean(rows, column):
@@ -83,10 +87,3 @@ class Grid:
         """What a short run will take, known without making it."""
         row = self.full[size][0]
         return mean(self.full[size], "cpu_seconds") * SHORT_STEPS / int(row["steps"])
-
-    def trial(self, size, seed):
-        row = self.short(size, seed)
-        recipe, accuracy = Recipe(int(row["steps"]), 0), float(row["balanced_accuracy"])
-        seconds, error = float(row["cpu_seconds"]), float(row["error"])
-        run = Run(*size, recipe, seed)
-        return Trial(run, recipe, seconds, accuracy, accuracy, error, profile(row))

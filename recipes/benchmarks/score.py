@@ -16,7 +16,7 @@ from widthtune.advisor.decision import choose, plan
 from widthtune.advisor.evidence import Evidence
 
 import rivals
-from grids import Grid
+from grids import Grid, as_trial
 from machine import REPORTS, write_rows
 from sweep import PAIRS
 
@@ -26,21 +26,15 @@ TOLERANCE = 1
 
 
 def search(grid, space, seed):
-    trials = []
+    trials, short = [], grid.short if space.use_saturation else grid.any_short
     while upcoming := plan(space, trials):
-        trials += [grid.trial(size, (seed + repeat) % SEEDS) for size, repeat in upcoming]
+        trials += [as_trial(short(size, (seed + repeat) % SEEDS)) for size, repeat in upcoming]
     return choose(Evidence(space, trials)), sum(trial.seconds for trial in trials)
 
 
-def our_answers(grid, budget, seed):
-    return {
-        "widthtune": [search(grid, grid.space(budget), seed)],
-        "widthtune without saturation": [search(grid, grid.space(budget, False), seed)],
-    }
-
-
 def other_answers(grid, budget, seed, seconds):
-    space, answers = grid.space(budget), {}
+    space = grid.space(budget)
+    answers = {"widthtune without saturation": [search(grid, grid.space(budget, False), seed)]}
     for (name, prune), (time, times) in product(
         (("TPE", False), ("Hyperband", True)), (("the same time", 1), ("twice the time", 2))
     ):
@@ -67,12 +61,14 @@ def score(grid, budget, answers):
     }
 
 
-def rows_for(grid, with_rivals=True):
-    # Ours go first, as the rivals use the short runs that those leave.
-    cases = {case: our_answers(grid, *case) for case in product(grid.budgets, range(SEEDS))}
-    for (budget, seed), answers in cases.items():
-        if with_rivals:
-            answers |= other_answers(grid, budget, seed, answers["widthtune"][0][1])
+def rows_for(grid):
+    # Ours go first, as the others use the short runs that those leave.
+    ours = {
+        (budget, seed): search(grid, grid.space(budget), seed)
+        for budget, seed in product(grid.budgets, range(SEEDS))
+    }
+    for (budget, seed), (size, seconds) in ours.items():
+        answers = {"widthtune": [(size, seconds)]} | other_answers(grid, budget, seed, seconds)
         for method, found in answers.items():
             case = {"pair": grid.name, "max_macs": budget or "", "seed": seed, "method": method}
             yield case | score(grid, budget, found)

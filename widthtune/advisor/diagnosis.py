@@ -53,11 +53,13 @@ def diagnose(
     elif not (classic and fields and score):
         width = f"{mean}. No band is known for such a network; `recommend` compares widths."
     else:
-        verdict, width = _width(profile.mean, state == "short run", 1 - score.balanced_accuracy)
+        verdict, width = width_verdict(
+            profile.mean, state == "short run", 1 - score.balanced_accuracy
+        )
     return verdict, (width, *_tails(profile, fields, resolution))
 
 
-def _width(mean: float, short: bool, errors: float) -> tuple[Verdict, str]:
+def width_verdict(mean: float, short: bool, errors: float) -> tuple[Verdict, str]:
     low, high = BAND if short else TRAINED_BAND
     lead = (
         f"Mean saturation is {mean:.0%}; {'after a short run' if short else 'trained in full'}, a "

@@ -21,12 +21,12 @@ from widthtune.training.trial import OUT_OF_MEMORY, Trial
 
 PROBE_MACS = 150e6
 FULL_ERROR = 0.5  # full training leaves about this share of a short run's errors
-CROWDING = 0.7  # log error per unit of mean saturation above the band's lower edge
+CROWDING = 0.9  # log error per unit of squared mean saturation, from the band's lower edge up
 THINNING = 1.2  # the odds of mean saturation fall as this power of the width
 WIDENING = 0.05  # log error that a doubling is presumed to save where the band does not apply
-DEEP_TAIL = 0.4
-STARVING = 0.15  # log error that doubling the resolution saves a network with a deep tail
-OUTGROWN = 0.1  # and one whose units span twice its input
+DEEP_TAIL = 0.35
+STARVING = 0.18  # log error that doubling the resolution saves a network with a deep tail
+OUTGROWN = 0.12  # and one whose units span twice its input
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ def best_by_guessing(classes: int, standard_error: float) -> float:
 
 
 def crowding(saturation: float) -> float:
-    return CROWDING * max(0, saturation - BAND[0])
+    return CROWDING * max(0, saturation**2 - BAND[0] ** 2)
 
 
 class Evidence:
@@ -88,9 +88,10 @@ class Evidence:
         counts = Counter(size.width for size in sizes)
         widths = sorted(width for width in counts if counts[width] == max(counts.values()))
         top = dict(sorted(sizes))
-        probe = widths[0]
+        # With no budget the answer is seldom the widest, so probing there would be wasted.
+        probe, widest = widths[0], 0.5 if space.budgeted else min(0.5, widths[-1] / 2)
         for width in widths[1:]:
-            if width > 0.5 or space.macs(Size(width, top[width])) > PROBE_MACS:
+            if width > widest or space.macs(Size(width, top[width])) > PROBE_MACS:
                 break
             probe = width
         return probe
