@@ -16,7 +16,7 @@ from widthtune.models.cost import count_macs
 from widthtune.saturation.profile import Profile
 from widthtune.saturation.tracker import SaturationTracker
 from widthtune.training.hardware import check_memory, fast_bfloat16, safe_narrow_layers
-from widthtune.training.recipe import LABEL_SMOOTHING, NORM_MOMENTUM, Recipe
+from widthtune.training.recipe import LABEL_SMOOTHING, NORM_MOMENTUM, Recipe, has_depthwise
 
 PROFILE_IMAGES = 2048
 _CHECK_EVERY = 25
@@ -33,15 +33,15 @@ class Score:
     error: float  # the standard error of that, from the number of validation images
 
 
-def _autocast(device: torch.device) -> torch.autocast:
-    return torch.autocast(device.type, torch.bfloat16, enabled=fast_bfloat16(device))
-
-
 class Trainer:
     def __init__(self, model: nn.Module, batches: Batches, recipe: Recipe, seed: int) -> None:
         self.model, self.batches, self.recipe, self.seed = model, batches, recipe, seed
         self.device, self.step = batches.device, 0
         self.layout = self._choose_layout()
+        # The CPU's backward pass for most depthwise layers is so slow in bfloat16 that a
+        # MobileNet's whole step takes twice as long.
+        slow = self.device.type == "cpu" and has_depthwise(model)
+        self.bfloat16 = fast_bfloat16(self.device) and not slow
         for part in model.modules():
             # Slow statistics would still describe the untrained network when a short run ends.
             if isinstance(part, nn.modules.batchnorm._BatchNorm):
@@ -71,7 +71,7 @@ class Trainer:
         return layout
 
     def _logits(self, batch: Tensor) -> Tensor:
-        with _autocast(self.device):
+        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.bfloat16):
             return main_output(self.model(batch.contiguous(memory_format=self.layout))).float()
 
     def train(self, after_step: Callable[[], None]) -> None:

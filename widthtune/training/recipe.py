@@ -55,10 +55,14 @@ def _normalised(model: nn.Module) -> bool:
     return 2 * norms >= sum(isinstance(part, nn.Conv2d | nn.Linear) for part in model.modules())
 
 
+def has_depthwise(model: nn.Module) -> bool:
+    convolutions = (part for part in model.modules() if isinstance(part, nn.Conv2d))
+    return any(1 < part.groups == part.in_channels for part in convolutions)
+
+
 def classic(model: nn.Module) -> bool:
     """Whether the band applies. With depthwise layers the mean falls far more slowly with width."""
-    convolutions = (part for part in model.modules() if isinstance(part, nn.Conv2d))
-    return _normalised(model) and not any(1 < c.groups == c.in_channels for c in convolutions)
+    return _normalised(model) and not has_depthwise(model)
 
 
 def peak_rate(
