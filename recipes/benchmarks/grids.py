@@ -1,8 +1,11 @@
-"""One pair's runs, to replay a search on: what full training reached, and the short runs."""
+"""One pair's runs, to replay a search on: what full training reached, and the short runs.
 
-import csv
+Accuracy is the mean over all seeds. Time comes from one processor, the one that trained the whole
+grid: a short run made elsewhere is charged what its size took there.
+"""
+
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from statistics import fmean
 
 import torch
@@ -15,10 +18,6 @@ from widthtune.training.recipe import SHORT_STEPS, Recipe, classic
 from widthtune.training.trial import Run, Trial
 
 import sweep
-from machine import REPORTS
-
-# Full runs from a faster processor. They stand in for cells that sweep.csv lacks.
-STAND_INS = REPORTS / "sweep_stand_ins.csv"
 
 
 def by_size(rows, name, recipe):
@@ -45,12 +44,15 @@ def mean(rows, column):
 class Grid:
     def __init__(self, name, recipe="full"):
         self.name, self.pair, self.rows = name, sweep.PAIRS[name], sweep.read_rows()
-        self.full = by_size(csv.DictReader(STAND_INS.read_text().splitlines()), name, recipe)
-        self.full |= by_size(self.rows.values(), name, recipe)
-        self.sizes = [size for size in self.pair.sizes if size in self.full]
-        self.truth = {s: 100 * mean(self.full[s], "balanced_accuracy") for s in self.sizes}
+        self.sizes, self.full = self.pair.sizes, by_size(self.rows.values(), name, "full")
+        trained = by_size(self.rows.values(), name, recipe)
+        if missing := [str(size) for size in self.sizes if size not in trained]:
+            raise SystemExit(f"Run sweep.py {name} --recipe {recipe}, which lacks {missing}.")
+        self.truth = {s: 100 * mean(trained[s], "balanced_accuracy") for s in self.sizes}
+        cells = Counter(p for rows in self.full.values() for p in {r["processor"] for r in rows})
+        self.processor = max(cells, key=cells.get)
         self.macs = {size: int(self.full[size][0]["macs"]) for size in self.sizes}
-        self.seconds = sum(mean(self.full[size], "cpu_seconds") for size in self.sizes)
+        self.seconds = sum(self._seconds(size, "full") for size in self.sizes)
         model = create_model(self.pair.model, self.pair.widths[0], 32)
         self.fields = receptive_fields(model, torch.zeros(1, 3, 32, 32))
         self.classic = classic(model)
@@ -77,13 +79,20 @@ class Grid:
         job = sweep.Job(self.name, "short", float(size.width), size.resolution, seed)
         if job not in self.rows:
             self.rows[job] = sweep.recorded(job)
-        return self.rows[job]
+        row = self.rows[job]
+        if row["processor"] == self.processor:
+            return row
+        return row | {"cpu_seconds": self._seconds(size, "short") or self.short_seconds(size)}
 
     def any_short(self, size, seed):
         """That seed's row if there is one, or else the first seed's."""
-        return self.rows.get((self.name, "short", *size, seed)) or self.short(size, 0)
+        return self.short(size, seed if (self.name, "short", *size, seed) in self.rows else 0)
 
     def short_seconds(self, size):
         """What a short run will take, known without making it."""
-        row = self.full[size][0]
-        return mean(self.full[size], "cpu_seconds") * SHORT_STEPS / int(row["steps"])
+        return self._seconds(size, "full") * SHORT_STEPS / int(self.full[size][0]["steps"])
+
+    def _seconds(self, size, recipe):
+        rows = by_size(self.rows.values(), self.name, recipe)[size]
+        timed = [row for row in rows if row["processor"] == self.processor]
+        return mean(timed, "cpu_seconds") if timed else None

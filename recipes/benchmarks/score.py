@@ -23,6 +23,7 @@ from sweep import PAIRS
 SEEDS = 3
 DRAWS = 10  # of a rival's sampler, for each seed
 TOLERANCE = 1
+SGD_PAIR, UNDER_SGD = "darknet17/fashion", "widthtune, trained with SGD"
 
 
 def search(grid, space, seed):
@@ -61,17 +62,21 @@ def score(grid, budget, answers):
     }
 
 
-def rows_for(grid):
+def rows_for(name):
+    grid = Grid(name)
     # Ours go first, as the others use the short runs that those leave.
     ours = {
         (budget, seed): search(grid, grid.space(budget), seed)
         for budget, seed in product(grid.budgets, range(SEEDS))
     }
     for (budget, seed), (size, seconds) in ours.items():
+        case = {"pair": name, "max_macs": budget or "", "seed": seed}
         answers = {"widthtune": [(size, seconds)]} | other_answers(grid, budget, seed, seconds)
         for method, found in answers.items():
-            case = {"pair": grid.name, "max_macs": budget or "", "seed": seed, "method": method}
-            yield case | score(grid, budget, found)
+            yield case | {"method": method} | score(grid, budget, found)
+        if name == SGD_PAIR:
+            under_sgd = score(Grid(name, "sgd"), budget, answers["widthtune"])
+            yield case | {"method": UNDER_SGD} | under_sgd
 
 
 def table(rows, by):
@@ -90,12 +95,13 @@ def table(rows, by):
 
 def main():
     optuna.logging.set_verbosity(optuna.logging.ERROR)
-    rows = [row for name in PAIRS for row in rows_for(Grid(name))]
+    rows = [row for name in PAIRS for row in rows_for(name)]
     write_rows(REPORTS / "advice.csv", rows)
     for held_out in (False, True):
         print("Held out" if held_out else "Used for tuning")
-        table([row for row in rows if PAIRS[row["pair"]].held_out == held_out], "method")
-    for method in ("widthtune", "widthtune without saturation"):
+        part = [row for row in rows if PAIRS[row["pair"]].held_out == held_out]
+        table([row for row in part if row["method"] != UNDER_SGD], "method")
+    for method in ("widthtune", "widthtune without saturation", UNDER_SGD):
         print(method)
         table([row for row in rows if row["method"] == method], "pair")
 

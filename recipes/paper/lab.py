@@ -24,7 +24,7 @@ from widthtune.training.recipe import SAMPLE, Recipe
 from widthtune.training.trial import Run, make_trainer
 
 OUT = Path(__file__).resolve().parents[2] / "reports" / "paper"
-FULL_EPOCHS, SMALL_STEPS = 30, 600
+FULL_EPOCHS, SMALL_STEPS = 30, 2000
 
 
 def full_scale(usage):

@@ -8,7 +8,7 @@ import numpy as np
 import lab
 
 full = lab.full_scale(__doc__)
-width, seeds, vgg = (1, 100, "vgg16_bn") if full else (1 / 8, 4, "vgg13_bn")
+width, seeds, vgg = (1, 100, "vgg16_bn") if full else (1 / 8, 8, "vgg13_bn")
 figure, panels = lab.plot(2, xlabel="Layer", ylabel="Saturation", ylim=(0, 1))
 rows = []
 for model, axes in zip((vgg, "resnet18"), panels, strict=True):

@@ -10,7 +10,7 @@ from widthtune import relevant_eigenspace
 import lab
 
 full = lab.full_scale(__doc__)
-width, seeds = (1, 30) if full else (1 / 8, 4)
+width, seeds = (1, 30) if full else (1 / 8, 8)
 deltas, rows = (0.9, 0.95, 0.99, 0.996, 0.999, 0.9995), []
 figure, (axes,) = lab.plot(
     xlabel="Share of variance dropped", ylabel="Points gained by projection", xscale="log"

@@ -73,6 +73,16 @@ def test_sampling_a_wide_expansion_is_within_a_hundredth_after_any_number_of_bat
     assert abs(layer.dimension - reference(model[0](tokens.flatten(0, 1)), -1)) <= 0.01 * 512
 
 
+@pytest.mark.parametrize("decay", [0.5, 1, 1.5])
+@pytest.mark.parametrize("batches", [1, 20])
+def test_sampling_does_not_read_low_on_a_slowly_falling_spectrum(decay, batches):
+    model = nn.Sequential(nn.Linear(256, 256), nn.Linear(256, 2))
+    nn.init.eye_(model[0].weight)
+    tokens = torch.randn(batches, 4, 10_000 // batches, 256) * torch.arange(1, 257) ** (-decay / 2)
+    (layer,) = track(model, *tokens).layers
+    assert abs(layer.dimension - reference(tokens, -1)) <= 0.01 * 256
+
+
 class Twice(nn.Module):
     def __init__(self):
         super().__init__()

@@ -10,6 +10,9 @@ from torch import Tensor
 from widthtune.errors import WidthtuneError
 
 SOFT_MARGIN = 0.02
+# Each direction fitted to n sampled rows hides 1/n of the variance that is left, and choosing the
+# best ones about as much again.
+_OVERFIT = 2
 _FEWEST_SUMMED = 2048
 _WIDEST_PRODUCT = 192
 
@@ -47,11 +50,14 @@ class Moments:
         self.width, self.count = width, 0
         self._waiting: list[tuple[Tensor, float]] = []
         self._summed = 0
+        self._weight = self._excess = 0.0
         self._sums: _Sums | None = None
 
     def add(self, rows: Tensor, weight: float) -> None:
         """Keep observations, a row each, that together stand for `weight` observations."""
         self.count += len(rows)
+        self._weight += weight
+        self._excess += weight * (weight / len(rows) - 1)
         self._waiting.append((rows, weight))
         if self.count - self._summed > max(self.width, _FEWEST_SUMMED):
             self._flush()
@@ -59,6 +65,8 @@ class Moments:
     def merge(self, other: "Moments") -> None:
         """Take in a copy of `other`, on the CPU."""
         self.count += other.count
+        self._weight += other._weight
+        self._excess += other._excess
         self._waiting += [(rows.cpu(), weight) for rows, weight in other._waiting]
         if other._sums:
             weight, mean, scatter = other._sums
@@ -95,6 +103,11 @@ class Moments:
         self._sums.mean.add_(shift, alpha=weight / (before + weight))
         self._sums = self._sums._replace(weight=before + weight)
 
+    @property
+    def thinning(self) -> float:
+        """1/n - 1/N, for a sample that is worth n of the N observations. It is 0 for all N."""
+        return self._excess / self._weight**2
+
     def finite(self) -> bool:
         sums = [self._sums.scatter.diagonal()] if self._sums else []
         return all(part.isfinite().all() for part in (*sums, *(rows for rows, _ in self._waiting)))
@@ -111,17 +124,19 @@ def check_delta(delta: float) -> None:
         raise WidthtuneError(f"delta is {delta}, but must be above 0 and at most 1. Try 0.99.")
 
 
-def dimension(eigenvalues: ArrayLike, delta: float) -> int:
+def dimension(eigenvalues: ArrayLike, delta: float, thinning: float = 0) -> int:
     """The most leading eigenvalues whose share of the variance is at most `delta`.
 
     One more is taken if that share falls over 0.02 short of `delta`, and never fewer than one.
+    A sample makes the leading shares look too large; `thinning` takes that back.
 
     >>> dimension([0.5, 0.3, 0.18, 0.02], 0.99), dimension([0.5, 0.3, 0.1, 0.1], 0.99)
     (3, 4)
     """
     running = np.sort(np.clip(np.asarray(eigenvalues, float), 0, None))[::-1].cumsum()
-    shares = running / running[-1]
-    count = int(np.searchsorted(shares, delta + 1e-12, side="right"))
+    hidden = np.minimum(0.5, _OVERFIT * thinning * np.arange(1, len(running) + 1))
+    shares = 1 - (1 - running / running[-1]) / (1 - hidden)
+    count = int((shares <= delta + 1e-12).sum())
     if count == 0 or delta - shares[count - 1] > SOFT_MARGIN + 1e-12:
         count += 1
     return count

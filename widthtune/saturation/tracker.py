@@ -109,7 +109,8 @@ class SaturationTracker(Taps):
             else:
                 # The sums need float64; the shares of their eigenvalues don't.
                 eigenvalues = torch.linalg.eigvalsh((covariance / covariance.trace()).float())
-                layers.append(Layer(name, found.width, dimension(eigenvalues, self.delta)))
+                used = dimension(eigenvalues, self.delta, found.thinning)
+                layers.append(Layer(name, found.width, used))
                 continue
             skipped.append(Skipped(name, reason))
         return Profile(tuple(layers), tuple(skipped), diverged)
