@@ -2,15 +2,15 @@
 
 What tracking adds to 150 training steps and one read-out, for the default tracker, the exact one
 and delve; and how far the default is from the exact figure. The difference between two timings of
-a step is noisier than the cost itself, so the time inside each tool's hooks is timed directly, on
-the same real activations in the same run. Writes reports/tracker_cost.csv.
+a step is noisier than the cost itself, so the time inside each tool's hooks is timed directly. Each
+tool has its own repeat of the same training, so that none evicts another's caches. Writes
+reports/tracker_cost.csv.
 """
 
 import logging
 import sys
 import tempfile
 import time
-from collections import Counter
 
 import torch
 from delve import SaturationTracker as Delve
@@ -30,45 +30,66 @@ MODELS = [("resnet18", 0.25, 64), ("resnet50", 0.5, 16), ("vit_tiny_patch16_224"
 STEPS = 150
 
 
-def measure(name, width, batch, side):
-    spent = Counter()
+class Clock:
+    """One training run, and the time that a tool takes of it."""
 
-    def clocked(key, function):
+    def __init__(self, name, width, batch, side):
+        images = prepare(open_source("imagenette"), 128)
+        run = Run(width, side, Recipe(STEPS, 0.001, batch_size=batch), 0)
+        torch.manual_seed(0)
+        self.trainer = make_trainer(
+            Builder(find_family(name), 10), images, run, torch.device("cpu")
+        )
+        self.model, self.tool, self.plain = self.trainer.model, 0, 0
+
+    def timed(self, function):
         def call(*args, **kwargs):
             start = time.perf_counter()
             result = function(*args, **kwargs)
-            spent[key] += time.perf_counter() - start
+            self.tool += time.perf_counter() - start
             return result
 
         return call
 
-    images = prepare(open_source("imagenette"), 128)
-    run = Run(width, side, Recipe(STEPS, 0.001, batch_size=batch), 0)
-    trainer = make_trainer(Builder(find_family(name), 10), images, run, torch.device("cpu"))
-    model, trackers = trainer.model, {}
-    for key in ("default", "exact"):
-        tracker = trackers[key] = widthtune.SaturationTracker(model, exact=key == "exact")
-        tracker._before, tracker._after = (
-            clocked(key, tracker._before),
-            clocked(key, tracker._after),
-        )
+    def train(self):
+        start = time.perf_counter()
+        with reused_memory():
+            self.trainer.train(lambda: None)
+        self.plain = time.perf_counter() - start - self.tool
+
+
+def with_tracker(clock, exact):
+    tracker = widthtune.SaturationTracker(clock.model, exact=exact)
+    tracker._before, tracker._after = clock.timed(tracker._before), clock.timed(tracker._after)
+    with tracker:
+        clock.train()
+    return clock.timed(tracker.profile)()
+
+
+def with_delve(clock):
     with tempfile.TemporaryDirectory() as folder:
-        delve = Delve(f"{folder}/log", "csv", model, stats=["lsat"], device="cpu")
-        for module in model.modules():
+        delve = Delve(f"{folder}/log", "csv", clock.model, stats=["lsat"], device="cpu")
+        for module in clock.model.modules():
             for key, hook in module._forward_hooks.items():
-                module._forward_hooks[key] = clocked("delve", hook)
-        with trackers["default"], trackers["exact"], reused_memory():
-            clocked("all", trainer.train)(lambda: None)
-        plain = spent["all"] - spent["default"] - spent["exact"] - spent["delve"]
-        clocked("delve", delve.add_saturations)()
-    sampled, exact = (clocked(key, tracker.profile)() for key, tracker in trackers.items())
+                module._forward_hooks[key] = clock.timed(hook)
+        clock.train()
+        clock.timed(delve.add_saturations)()
+
+
+def measure(name, width, batch, side):
+    clocks = {key: Clock(name, width, batch, side) for key in ("default", "exact", "delve")}
+    sampled, exact = with_tracker(clocks["default"], False), with_tracker(clocks["exact"], True)
+    with_delve(clocks["delve"])
+    weights = (clocks[key].model.parameters() for key in ("default", "exact"))
+    assert all(map(torch.equal, *weights)), "the two trackers saw different runs"
+    plain = clocks["default"].plain
     gaps = [
         (abs(a.dimension - b.dimension), a.width)
         for a, b in zip(sampled.layers, exact.layers, strict=True)
     ]
     row = {"model": name, "width": width, "resolution": side, "batch": batch}
     row |= {"step_ms": round(1e3 * plain / STEPS)}
-    row |= {f"{key}_adds": round(spent[key] / plain, 3) for key in ("default", "exact", "delve")}
+    row |= {f"{key}_adds": round(clock.tool / plain, 3) for key, clock in clocks.items()}
     row |= {"layers": len(gaps), "layers_off": sum(gap > max(1, 0.01 * size) for gap, size in gaps)}
     worst = max((gap / size for gap, size in gaps if gap > 1), default=0)
     return row | {"worst_gap_above_one_dimension": round(worst, 4), "processor": processor()}

@@ -1,7 +1,8 @@
 """What the paper's experiments share: the scale, and networks that are trained once and kept.
 
 Each script takes --full for the paper's scale, which needs a GPU and days, and writes a CSV file
-and a plot to reports/paper/. Training follows the paper's rate and batch size, in widthtune's loop.
+and a plot to reports/paper/. Training is in widthtune's loop, at the paper's rate and batch size
+with --full.
 """
 
 import argparse

@@ -9,7 +9,7 @@ import lab
 
 full = lab.full_scale(__doc__)
 width, sides = (1, (32, 224, 1024)) if full else (1 / 8, (32, 128, 320))
-figure, panels = lab.plot(3, xlabel="Layer", ylim=(0, 1))
+figure, panels = lab.plot(3, xlabel="Layer", xticks=range(1, 18, 2), ylim=(0, 1))
 rows = []
 for side, axes in zip(sides, panels, strict=True):
     trainer = lab.trained("resnet18", "cifar10", width, side, 0, full)

@@ -16,7 +16,9 @@ depths, widths = (
 )
 deltas, rows = (0.8, 0.9, 0.95, 0.99, 0.999), []
 figure, (axes,) = lab.plot(
-    xlabel="Share of variance kept", ylabel="Accuracy over the plain network's"
+    xlabel="Share of variance kept",
+    ylabel="Accuracy over the plain network's",
+    xticks=(0.8, 0.9, 1),
 )
 for depth, width in product(depths, widths):
     trainer = lab.trained(f"vgg{depth}_bn", "cifar10", width, 32, 0, full)

@@ -12,6 +12,7 @@ from torch._subclasses import FakeTensorMode
 from torch.utils.checkpoint import checkpoint
 
 from widthtune import SaturationTracker, WidthtuneError, create_model
+from widthtune.saturation.sampling import Sampler
 
 from samples import tiny
 
@@ -81,6 +82,17 @@ def test_sampling_does_not_read_low_on_a_slowly_falling_spectrum(decay, batches)
     tokens = torch.randn(batches, 4, 10_000 // batches, 256) * torch.arange(1, 257) ** (-decay / 2)
     (layer,) = track(model, *tokens).layers
     assert abs(layer.dimension - reference(tokens, -1)) <= 0.01 * 256
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_sample_takes_in_every_image_and_every_place_evenly(seed):
+    images, places = np.random.default_rng(seed).integers((32, 100), (128, 300)).tolist()
+    numbered = torch.cartesian_prod(torch.arange(images), torch.arange(places))
+    rows = Sampler(nn.Identity(), exact=False).rows("", numbered.view(images, places, 2))
+    assert len(rows.unique(dim=0)) == len(rows) < images * places
+    by_image, by_place = rows[:, 0].bincount(), rows[:, 1].bincount()
+    assert np.ptp(by_place.numpy()) <= 1
+    assert by_image.tolist() == pytest.approx([len(rows) / images] * images, rel=0.5)
 
 
 class Twice(nn.Module):

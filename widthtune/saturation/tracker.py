@@ -73,7 +73,9 @@ class SaturationTracker(Taps):
         if not self._counts(name):
             return
         with self._lock:
-            self._moments.setdefault((name, rows.device), Moments(rows.shape[1])).add(rows, weight)
+            if (key := (name, rows.device)) not in self._moments:
+                self._moments[key] = Moments(rows.shape[1])
+            self._moments[key].add(rows, weight)
             self._profile = None
 
     def moments(self) -> dict[str, Moments]:
