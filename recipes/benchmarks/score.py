@@ -63,7 +63,7 @@ def score(grid, budget, answers):
 
 
 def rows_for(name):
-    grid = Grid(name)
+    grid, sgd = Grid(name), Grid(name, "sgd") if name == SGD_PAIR else None
     # Ours go first, as the others use the short runs that those leave.
     ours = {
         (budget, seed): search(grid, grid.space(budget), seed)
@@ -74,9 +74,8 @@ def rows_for(name):
         answers = {"widthtune": [(size, seconds)]} | other_answers(grid, budget, seed, seconds)
         for method, found in answers.items():
             yield case | {"method": method} | score(grid, budget, found)
-        if name == SGD_PAIR:
-            under_sgd = score(Grid(name, "sgd"), budget, answers["widthtune"])
-            yield case | {"method": UNDER_SGD} | under_sgd
+        if sgd:
+            yield case | {"method": UNDER_SGD} | score(sgd, budget, answers["widthtune"])
 
 
 def table(rows, by):

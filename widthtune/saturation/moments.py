@@ -50,13 +50,12 @@ class Moments:
         self.width, self.count = width, 0
         self._waiting: list[tuple[Tensor, float]] = []
         self._summed = 0
-        self._weight = self._excess = 0.0
+        self._excess = 0.0
         self._sums: _Sums | None = None
 
     def add(self, rows: Tensor, weight: float) -> None:
         """Keep observations, a row each, that together stand for `weight` observations."""
         self.count += len(rows)
-        self._weight += weight
         self._excess += weight * (weight / len(rows) - 1)
         self._waiting.append((rows, weight))
         if self.count - self._summed > max(self.width, _FEWEST_SUMMED):
@@ -65,7 +64,6 @@ class Moments:
     def merge(self, other: "Moments") -> None:
         """Take in a copy of `other`, on the CPU."""
         self.count += other.count
-        self._weight += other._weight
         self._excess += other._excess
         self._waiting += [(rows.cpu(), weight) for rows, weight in other._waiting]
         if other._sums:
@@ -103,10 +101,11 @@ class Moments:
         self._sums.mean.add_(shift, alpha=weight / (before + weight))
         self._sums = self._sums._replace(weight=before + weight)
 
-    @property
     def thinning(self) -> float:
         """1/n - 1/N, for a sample that is worth n of the N observations. It is 0 for all N."""
-        return self._excess / self._weight**2
+        self._flush()
+        assert self._sums
+        return self._excess / self._sums.weight**2
 
     def finite(self) -> bool:
         sums = [self._sums.scatter.diagonal()] if self._sums else []

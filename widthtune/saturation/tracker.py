@@ -111,7 +111,7 @@ class SaturationTracker(Taps):
             else:
                 # The sums need float64; the shares of their eigenvalues don't.
                 eigenvalues = torch.linalg.eigvalsh((covariance / covariance.trace()).float())
-                used = dimension(eigenvalues, self.delta, found.thinning)
+                used = dimension(eigenvalues, self.delta, found.thinning())
                 layers.append(Layer(name, found.width, used))
                 continue
             skipped.append(Skipped(name, reason))
