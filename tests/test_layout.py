@@ -9,9 +9,11 @@ RANKS = {
     "models": 1,
     "data": 1,
     "training": 2,
-    "advisor": 3,
-    "report": 4,
-    "cli": 5,
+    "forecast": 3,
+    "trained": 4,
+    "search": 5,
+    "report": 6,
+    "cli": 7,
 }
 
 

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import widthtune
-from widthtune.advisor.study import History
+from widthtune.search.study import History
 
 from samples import CLASSES, picture, tiny
 

@@ -6,10 +6,6 @@ from typing import TYPE_CHECKING, Any
 from widthtune.errors import WidthtuneError
 
 if TYPE_CHECKING:
-    from widthtune.advisor.inspection import inspect
-    from widthtune.advisor.recommend import recommend
-    from widthtune.advisor.result import Recommendation
-    from widthtune.advisor.your_study import record_profile, seed_study
     from widthtune.models.builder import create_model
     from widthtune.models.catalogue import list_models
     from widthtune.models.receptive_field import receptive_fields
@@ -19,6 +15,10 @@ if TYPE_CHECKING:
     from widthtune.saturation.projection import Projection, eigenspaces
     from widthtune.saturation.relevance import relevant_eigenspace
     from widthtune.saturation.tracker import SaturationTracker
+    from widthtune.search.recommend import recommend
+    from widthtune.search.result import Recommendation
+    from widthtune.search.your_study import record_profile, seed_study
+    from widthtune.trained.inspection import inspect
     from widthtune.training.full import train
     from widthtune.training.saved import load
 
@@ -26,22 +26,22 @@ if TYPE_CHECKING:
 _HOMES = {
     "Profile": "saturation.profile",
     "Projection": "saturation.projection",
-    "Recommendation": "advisor.result",
+    "Recommendation": "search.result",
     "SaturationTracker": "saturation.tracker",
     "Tail": "saturation.profile",
     "create_model": "models.builder",
     "eigenspaces": "saturation.projection",
     "find_tails": "saturation.profile",
-    "inspect": "advisor.inspection",
+    "inspect": "trained.inspection",
     "list_models": "models.catalogue",
     "load": "training.saved",
     "probe_accuracies": "saturation.probes",
     "receptive_fields": "models.receptive_field",
-    "recommend": "advisor.recommend",
-    "record_profile": "advisor.your_study",
+    "recommend": "search.recommend",
+    "record_profile": "search.your_study",
     "relevant_eigenspace": "saturation.relevance",
     "scale_width": "models.scaling",
-    "seed_study": "advisor.your_study",
+    "seed_study": "search.your_study",
     "train": "training.full",
 }
 

@@ -17,10 +17,10 @@ from contextlib import ExitStack
 from distributed import Client
 
 import widthtune
-from widthtune.advisor.decision import plan
-from widthtune.advisor.space import Size, Space
 from widthtune.data.images import prepare
 from widthtune.data.opening import open_source
+from widthtune.forecast.decision import plan
+from widthtune.forecast.space import Size, Space
 from widthtune.training.recipe import SAMPLE
 
 from machine import REPORTS, append_row, processor

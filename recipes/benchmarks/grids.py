@@ -10,7 +10,7 @@ from statistics import fmean
 
 import torch
 
-from widthtune.advisor.space import Size, Space
+from widthtune.forecast.space import Size, Space
 from widthtune.models.builder import create_model
 from widthtune.models.receptive_field import receptive_fields
 from widthtune.saturation.profile import Layer, Profile

@@ -2,7 +2,7 @@
 
 import optuna
 
-from widthtune.advisor.space import Size
+from widthtune.forecast.space import Size
 from widthtune.saturation.profile import BAND
 from widthtune.training.recipe import SHORT_STEPS
 

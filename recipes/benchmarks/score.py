@@ -12,8 +12,8 @@ from statistics import fmean
 
 import optuna
 
-from widthtune.advisor.decision import choose, plan
-from widthtune.advisor.evidence import Evidence
+from widthtune.forecast.decision import choose, plan
+from widthtune.forecast.evidence import Evidence
 
 import rivals
 from grids import Grid, as_trial

@@ -20,9 +20,9 @@ from typing import NamedTuple
 import torch
 from filelock import FileLock, Timeout
 
-from widthtune.advisor.space import Size
 from widthtune.data.images import prepare
 from widthtune.data.opening import open_source
+from widthtune.forecast.space import Size
 from widthtune.models.builder import Builder
 from widthtune.models.catalogue import find_family
 from widthtune.models.cost import count_params

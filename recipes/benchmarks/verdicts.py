@@ -6,7 +6,7 @@ cell at its resolution really gains. Writes reports/verdicts.csv.
 
 import csv
 
-from widthtune.advisor.diagnosis import width_verdict
+from widthtune.trained.diagnosis import width_verdict
 
 from grids import Grid, mean
 from machine import REPORTS, write_rows

@@ -7,8 +7,8 @@ import pytest
 from typer.testing import CliRunner
 
 import widthtune
-from widthtune.advisor import workers
 from widthtune.cli.commands import app
+from widthtune.search import workers
 
 from samples import CLASSES, QUICK, TINY, write_classes
 

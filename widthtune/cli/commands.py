@@ -59,6 +59,10 @@ def recommend(
     ] = None,
     pretrained: flag.Pretrained = False,
     val: flag.Val = None,
+    label: flag.Label = None,
+    group: flag.Group = None,
+    encoding: flag.Encoding = None,
+    target: flag.Target = None,
     fit: flag.Fit = None,
     flip: flag.Flip = None,
     shift: flag.Shift = None,
@@ -117,6 +121,10 @@ def train(
     resolution: flag.Resolution = None,
     pretrained: flag.Pretrained = False,
     val: flag.Val = None,
+    label: flag.Label = None,
+    group: flag.Group = None,
+    encoding: flag.Encoding = None,
+    target: flag.Target = None,
     fit: flag.Fit = None,
     flip: flag.Flip = None,
     shift: flag.Shift = None,
@@ -159,6 +167,10 @@ def inspect(
     ] = False,
     steps: Annotated[int | None, Option(help="Steps to train, if no weights are given.")] = None,
     val: flag.Val = None,
+    label: flag.Label = None,
+    group: flag.Group = None,
+    encoding: flag.Encoding = None,
+    target: flag.Target = None,
     fit: flag.Fit = None,
     flip: flag.Flip = None,
     seed: flag.Seed = None,
@@ -178,14 +190,19 @@ def inspect(
 def data(
     data: Annotated[str, Argument(help=flag.DATA_HELP)],
     val: flag.Val = None,
+    label: flag.Label = None,
+    group: flag.Group = None,
+    encoding: flag.Encoding = None,
+    target: flag.Target = None,
     as_json: flag.Json = False,
 ) -> None:
     """Show what is read from a data set: classes, counts, sizes and skipped files."""
     from widthtune.data.opening import summarise
+    from widthtune.data.source import ReadOptions
     from widthtune.report.data import data_report
 
     with working() as progress:
-        summary = summarise(data, val, progress)
+        summary = summarise(data, val, progress, ReadOptions(label, group, encoding, target))
     show(lambda: data_report(summary), summary.to_dict, as_json)
 
 

@@ -27,6 +27,21 @@ Json = Annotated[bool, Option("--json", help="Print one JSON object in place of 
 Val = Annotated[
     str | None, Option(help="Validation images kept elsewhere.", rich_help_panel=IMAGES)
 ]
+Label = Annotated[str | None, Option(help="The table's column of labels.", rich_help_panel=IMAGES)]
+Group = Annotated[
+    str | None,
+    Option(
+        help="A column, such as a patient's id, whose images stay on one side of the split.",
+        rich_help_panel=IMAGES,
+    ),
+]
+Encoding = Annotated[
+    str | None, Option(help="The table's encoding, such as cp1252.", rich_help_panel=IMAGES)
+]
+Target = Annotated[
+    str | None,
+    Option(help="What a label is: class, tags or number.", rich_help_panel=IMAGES),
+]
 Fit = Annotated[
     str | None,
     Option(

@@ -12,7 +12,7 @@ from PIL import Image
 from torch.utils.data import IterableDataset, Subset, TensorDataset
 
 from widthtune.data.folders import split_of
-from widthtune.data.source import Item, Source
+from widthtune.data.source import Item, ReadOptions, Source
 from widthtune.errors import WidthtuneError
 
 _GLIMPSE = 256
@@ -36,7 +36,7 @@ def _items(
     ]
 
 
-def read_objects(data: Any, val: Any = None) -> Source:
+def read_objects(data: Any, val: Any, options: ReadOptions) -> Source:
     if isinstance(data, Mapping):  # a DatasetDict
         splits = {split_of(name): part for name, part in data.items()}
         if "train" not in splits:

@@ -13,7 +13,7 @@ from widthtune.data.demo import read_demo
 from widthtune.data.folders import entries, read_folder, split_of, unwrap
 from widthtune.data.images import Summary, prepare
 from widthtune.data.named import NAMED, read_named
-from widthtune.data.source import Source
+from widthtune.data.source import UNSETTLED, ReadOptions, Source
 from widthtune.errors import WidthtuneError
 from widthtune.progress import Progress, silent
 
@@ -29,10 +29,12 @@ def local_path(data: Any) -> Path | None:
     return None
 
 
-def open_source(data: Any, val: Any = None, progress: Progress = silent) -> Source:
+def open_source(
+    data: Any, val: Any = None, progress: Progress = silent, options: ReadOptions = UNSETTLED
+) -> Source:
     given = [isinstance(part, str | os.PathLike) for part in (data, val) if part is not None]
     if not any(given):
-        return read_objects(data, val)
+        return read_objects(data, val, options)
     if not all(given):
         raise WidthtuneError("Give data and val alike: both as paths, or both as Python objects.")
     source = _open(data, progress)
@@ -44,9 +46,11 @@ def open_source(data: Any, val: Any = None, progress: Progress = silent) -> Sour
     )
 
 
-def summarise(data: Any, val: Any = None, progress: Progress = silent) -> Summary:
+def summarise(
+    data: Any, val: Any = None, progress: Progress = silent, options: ReadOptions = UNSETTLED
+) -> Summary:
     """Decode every image, at a small size, to see what is there."""
-    return prepare(open_source(data, val, progress), 32, progress=progress).summary
+    return prepare(open_source(data, val, progress, options), 32, progress=progress).summary
 
 
 def _open(data: Any, progress: Progress) -> Source:

@@ -12,6 +12,20 @@ class Item(NamedTuple):
     label: str
     load: Callable[[], Any]  # gives a path, a Pillow image or an H × W × C array of bytes
     stamp: Callable[[], object]  # gives something that changes when the image does
+    group: str | None = None  # images of one group stay on one side of a split
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """What the user has settled where the data can be read in more than one way."""
+
+    label: str | None = None
+    group: str | None = None
+    encoding: str | None = None
+    target: str | None = None
+
+
+UNSETTLED = ReadOptions()
 
 
 @dataclass(frozen=True)

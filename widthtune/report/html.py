@@ -4,10 +4,10 @@ from base64 import b64encode
 
 from jinja2 import Environment, PackageLoader
 
-from widthtune.advisor.result import Recommendation
 from widthtune.report import recommendation as words
 from widthtune.report.data import data_lines
 from widthtune.report.plots import figures, render
+from widthtune.search.result import Recommendation
 
 
 def html_report(result: Recommendation) -> str:

@@ -2,12 +2,12 @@
 
 from rich.console import Group, RenderableType
 
-from widthtune.advisor.diagnosis import TRAINED_BAND
-from widthtune.advisor.inspection import Inspection
 from widthtune.report.profile import Bars
 from widthtune.report.text import bullets, literal, percent, section, table
 from widthtune.saturation.profile import BAND
 from widthtune.saturation.relevance import ALPHA, Relevance
+from widthtune.trained.diagnosis import TRAINED_BAND
+from widthtune.trained.inspection import Inspection
 
 
 def inspection_report(found: Inspection) -> RenderableType:

@@ -9,8 +9,8 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from matplotlib.ticker import EngFormatter, LogLocator, NullFormatter, PercentFormatter
 
-from widthtune.advisor.result import Recommendation
 from widthtune.saturation.profile import BAND
+from widthtune.search.result import Recommendation
 from widthtune.training.trial import Trial
 
 BLUE, GREEN, AMBER, RED = "#3b6fb6", "#2e8b57", "#d99000", "#b3261e"

@@ -7,11 +7,11 @@ from rich.console import Group, RenderableType
 from rich.padding import Padding
 from rich.table import Table
 
-from widthtune.advisor.result import Option, Recommendation
 from widthtune.quantities import count_text, seconds_text
 from widthtune.report.data import data_lines
 from widthtune.report.profile import Bars
 from widthtune.report.text import Command, bullets, literal, percent, section, table
+from widthtune.search.result import Option, Recommendation
 from widthtune.training.trial import Trial
 
 NOT_FINAL = "Short-run accuracy is not final accuracy: it only compares the sizes."

@@ -12,6 +12,7 @@ import torch
 
 from widthtune.data.images import Images
 from widthtune.data.pictures import Fit
+from widthtune.data.source import ReadOptions
 from widthtune.errors import WidthtuneError, first_line
 from widthtune.files import replace_file
 from widthtune.models.builder import check_resolution
@@ -69,6 +70,10 @@ def train(
     lr: float | None = None,
     batch_size: int = BATCH_SIZE,
     val: Any = None,
+    label: str | None = None,
+    group: str | None = None,
+    encoding: str | None = None,
+    target: str | None = None,
     pretrained: bool = False,
     fit: Fit = "crop",
     flip: bool = True,
@@ -86,7 +91,10 @@ def train(
     width = one_number("width", width, "0.5")
     check_width(width)
     schedule, seed = Schedule(epochs, optimizer, lr, batch_size), check_seed(seed)
-    job = Job(model, data, val, pretrained, Augmentation(fit, flip, shift), device, progress)
+    options = ReadOptions(label, group, encoding, target)
+    job = Job(
+        model, data, val, options, pretrained, Augmentation(fit, flip, shift), device, progress
+    )
     resolution = job.family.resolution if resolution is None else resolution
     check_resolution(resolution)
     return train_size(job, width, resolution, schedule, seed, job.check_out(out), under)

@@ -14,6 +14,7 @@ from widthtune.data import cache
 from widthtune.data.images import Images, prepare, survey
 from widthtune.data.opening import local_path, open_source
 from widthtune.data.pictures import Fit
+from widthtune.data.source import UNSETTLED, ReadOptions
 from widthtune.data.tables import EXTENSIONS as TABLES
 from widthtune.errors import WidthtuneError
 from widthtune.models.builder import Builder
@@ -50,6 +51,7 @@ class Task:
     val: str | None
     pretrained: bool
     augmentation: Augmentation
+    options: ReadOptions = UNSETTLED
 
 
 def _address(data: Any) -> str | None:
@@ -66,20 +68,23 @@ class Job:
         model: ModelLike,
         data: Any,
         val: Any,
+        options: ReadOptions,
         pretrained: bool,
         augmentation: Augmentation,
         device: str | torch.device | None,
         progress: Progress,
     ) -> None:
         self.family, self.device, self.progress = find_family(model), pick_device(device), progress
-        self.source = open_source(data, val, progress)
+        self.source = open_source(data, val, progress, options)
         self.side, channels = survey(self.source)
         self.builder = Builder(
             self.family, len({item.label for item in self.source.train}), channels, pretrained
         )
         name = self.family.name
         address = name if self.family.by_name else None
-        self.task = Task(name, address, _address(data), _address(val), pretrained, augmentation)
+        self.task = Task(
+            name, address, _address(data), _address(val), pretrained, augmentation, options
+        )
         self._own = [path for part in (data, val) if (path := local_path(part))]
 
     def decode(self, resolution: int, most: tuple[int, int] | None = None) -> Images:

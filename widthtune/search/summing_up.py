@@ -2,13 +2,13 @@
 
 from dataclasses import replace
 
-from widthtune.advisor.candidates import Candidates
-from widthtune.advisor.decision import choose, informed
-from widthtune.advisor.evidence import Evidence
-from widthtune.advisor.reasons import explain
-from widthtune.advisor.result import RESULT, Option, Recommendation
-from widthtune.advisor.search import Search
-from widthtune.advisor.space import Size
+from widthtune.forecast.decision import choose, informed
+from widthtune.forecast.evidence import Evidence
+from widthtune.forecast.reasons import explain
+from widthtune.forecast.space import Size
+from widthtune.search.candidates import Candidates
+from widthtune.search.result import RESULT, Option, Recommendation
+from widthtune.search.search import Search
 from widthtune.training.full import Schedule, train_size
 from widthtune.training.hardware import describe
 

@@ -7,9 +7,9 @@ import torch
 
 import widthtune
 from widthtune import Profile, WidthtuneError
-from widthtune.advisor.diagnosis import diagnose
 from widthtune.models.receptive_field import ReceptiveField
 from widthtune.saturation.profile import Layer
+from widthtune.trained.diagnosis import diagnose
 from widthtune.training.loop import Score
 
 from samples import TINY, tiny

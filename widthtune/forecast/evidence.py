@@ -13,8 +13,8 @@ from itertools import pairwise
 from math import exp, log, log2
 from statistics import fmean
 
-from widthtune.advisor.readings import GROWTH, Reading, Step
-from widthtune.advisor.space import Size, Space
+from widthtune.forecast.readings import GROWTH, Reading, Step
+from widthtune.forecast.space import Size, Space
 from widthtune.models.receptive_field import ReceptiveField
 from widthtune.saturation.profile import BAND, Profile
 from widthtune.training.trial import OUT_OF_MEMORY, Trial

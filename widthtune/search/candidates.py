@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
-from widthtune.advisor.space import Budget, Size
 from widthtune.errors import WidthtuneError
+from widthtune.forecast.space import Budget, Size
 from widthtune.models.builder import WrongResolution
 from widthtune.models.cost import count_macs, count_params, measure_latency
 from widthtune.models.scaling import WrongWidth

@@ -7,9 +7,9 @@ from typing import Any
 
 import torch
 
-from widthtune.advisor.diagnosis import State, Verdict, diagnose
 from widthtune.data.batches import Batches
 from widthtune.data.pictures import Fit
+from widthtune.data.source import ReadOptions
 from widthtune.errors import WidthtuneError
 from widthtune.models.catalogue import ModelLike
 from widthtune.models.checkpoints import load_weights, read_weights
@@ -20,6 +20,7 @@ from widthtune.records import FORMAT, plain
 from widthtune.saturation.probes import probe_accuracies
 from widthtune.saturation.profile import Profile
 from widthtune.saturation.relevance import Relevance, relevant_eigenspace
+from widthtune.trained.diagnosis import State, Verdict, diagnose
 from widthtune.training import saved
 from widthtune.training.hardware import reused_memory, seeded
 from widthtune.training.loop import PROFILE_IMAGES, Diverged, Score, Trainer
@@ -72,6 +73,10 @@ def inspect(
     probes: bool = False,
     steps: int | None = None,
     val: Any = None,
+    label: str | None = None,
+    group: str | None = None,
+    encoding: str | None = None,
+    target: str | None = None,
     fit: Fit = "crop",
     flip: bool = True,
     seed: int = 0,
@@ -91,7 +96,8 @@ def inspect(
     card = saved.read_card(folder) if folder else None
     weights = read_weights(path) if path and not card else None
     fit = card.preprocess.fit if card else fit
-    job = Job(model, data, val, pretrained, Augmentation(fit, flip), device, progress)
+    options = ReadOptions(label, group, encoding, target)
+    job = Job(model, data, val, options, pretrained, Augmentation(fit, flip), device, progress)
     size = (card.width, card.resolution) if card else (1.0, job.family.resolution)
     scale = size[0] if width is None else one_number("width", width, "0.5")
     side = size[1] if resolution is None else resolution

@@ -8,11 +8,11 @@ from typing import Any
 
 from torch import nn
 
-from widthtune.advisor.reasons import Confidence
-from widthtune.advisor.space import Budget, Size
 from widthtune.data.images import Summary
 from widthtune.errors import WidthtuneError
 from widthtune.files import replace_file
+from widthtune.forecast.reasons import Confidence
+from widthtune.forecast.space import Budget, Size
 from widthtune.models.builder import Builder
 from widthtune.models.catalogue import ModelLike, find_family
 from widthtune.models.receptive_field import ReceptiveField
@@ -108,7 +108,9 @@ class Recommendation:
             "seed": self.seed,
         }
         settings |= {"val": task.val if data is None else None, "pretrained": task.pretrained}
-        settings |= asdict(task.augmentation) | asdict(self.schedule) | changes
+        settings |= (
+            asdict(task.options) | asdict(task.augmentation) | asdict(self.schedule) | changes
+        )
         data = task.data if data is None else data
         return train(self._source(model), data, under=self.directory, **settings)
 

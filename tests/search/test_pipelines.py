@@ -14,8 +14,8 @@ import torch
 
 import widthtune
 from widthtune import Profile, WidthtuneError
-from widthtune.advisor import cluster
 from widthtune.saturation.profile import Layer
+from widthtune.search import cluster
 
 from samples import QUICK, TINY, tiny
 

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from math import exp, log
 from typing import NamedTuple
 
-from widthtune.advisor.evidence import OUTGROWN, Evidence
-from widthtune.advisor.space import Size, Space
+from widthtune.forecast.evidence import OUTGROWN, Evidence
+from widthtune.forecast.space import Size, Space
 from widthtune.training.trial import Trial
 
 BUDGET_TOLERANCE = 0.2  # within a budget, only a size that is no worse is passed over for cost

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from math import hypot, log, sqrt
 from statistics import fmean
 
-from widthtune.advisor.space import Size
+from widthtune.forecast.space import Size
 from widthtune.training.trial import Trial
 
 SEED_NOISE = 0.02  # of the error rate, between two seeds of a short run

@@ -13,8 +13,8 @@ from torch import nn
 
 import widthtune
 from widthtune import Recommendation, WidthtuneError
-from widthtune.advisor import workers
 from widthtune.models.cost import count_macs, count_params
+from widthtune.search import workers
 
 from samples import QUICK, TINY, tiny, write_classes
 

@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
-from widthtune.advisor.decision import choose, plan
-from widthtune.advisor.evidence import Evidence
-from widthtune.advisor.reasons import explain
-from widthtune.advisor.space import Size, Space
+from widthtune.forecast.decision import choose, plan
+from widthtune.forecast.evidence import Evidence
+from widthtune.forecast.reasons import explain
+from widthtune.forecast.space import Size, Space
 from widthtune.models.receptive_field import ReceptiveField
 from widthtune.saturation.profile import Layer, Profile
 from widthtune.training.recipe import Recipe

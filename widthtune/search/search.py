@@ -4,12 +4,12 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from widthtune.advisor.decision import Next, choose, informed, plan, sweep_plan
-from widthtune.advisor.evidence import Evidence
-from widthtune.advisor.space import Size, Space
-from widthtune.advisor.study import History
-from widthtune.advisor.workers import Runner
 from widthtune.data.images import Images
+from widthtune.forecast.decision import Next, choose, informed, plan, sweep_plan
+from widthtune.forecast.evidence import Evidence
+from widthtune.forecast.space import Size, Space
+from widthtune.search.study import History
+from widthtune.search.workers import Runner
 from widthtune.training.recipe import Recipe
 from widthtune.training.task import Job
 from widthtune.training.trial import Run, Trial

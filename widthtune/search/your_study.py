@@ -4,9 +4,9 @@ from math import isfinite
 
 import optuna
 
-from widthtune.advisor.result import Recommendation
-from widthtune.advisor.study import profile_attributes
 from widthtune.saturation.profile import BAND, Profile
+from widthtune.search.result import Recommendation
+from widthtune.search.study import profile_attributes
 
 
 def record_profile(

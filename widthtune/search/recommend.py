@@ -11,16 +11,10 @@ from typing import Any
 
 import torch
 
-from widthtune.advisor.candidates import BUDGET_WIDTHS, WIDTHS, Candidates, default_resolutions
-from widthtune.advisor.cluster import dask_client
-from widthtune.advisor.result import RESULT, Recommendation
-from widthtune.advisor.search import Search
-from widthtune.advisor.space import Budget, Space
-from widthtune.advisor.study import History
-from widthtune.advisor.summing_up import sum_up, verified, with_earlier_verification
-from widthtune.advisor.workers import in_process, on_executor
 from widthtune.data.pictures import Fit
+from widthtune.data.source import ReadOptions
 from widthtune.errors import WidthtuneError
+from widthtune.forecast.space import Budget, Space
 from widthtune.models.builder import check_resolution
 from widthtune.models.catalogue import ModelLike
 from widthtune.models.receptive_field import receptive_fields
@@ -28,6 +22,13 @@ from widthtune.models.scaling import check_width
 from widthtune.progress import Progress, silent
 from widthtune.quantities import COUNTS, SECONDS, numbers, quantity, whole
 from widthtune.records import claim, folder_name, plain
+from widthtune.search.candidates import BUDGET_WIDTHS, WIDTHS, Candidates, default_resolutions
+from widthtune.search.cluster import dask_client
+from widthtune.search.result import RESULT, Recommendation
+from widthtune.search.search import Search
+from widthtune.search.study import History
+from widthtune.search.summing_up import sum_up, verified, with_earlier_verification
+from widthtune.search.workers import in_process, on_executor
 from widthtune.training.full import Schedule
 from widthtune.training.recipe import (
     BATCH_SIZE,
@@ -67,6 +68,10 @@ def recommend(
     steps: int | None = None,
     pretrained: bool = False,
     val: Any = None,
+    label: str | None = None,
+    group: str | None = None,
+    encoding: str | None = None,
+    target: str | None = None,
     fit: Fit = "crop",
     flip: bool = True,
     shift: float = SHIFT,
@@ -110,7 +115,10 @@ def recommend(
         raise WidthtuneError("Give only one of workers, scheduler and executor.")
     workers = workers if workers is None else whole("workers", workers, 1, 256)
 
-    job = Job(model, data, val, pretrained, Augmentation(fit, flip, shift), device, progress)
+    options = ReadOptions(label, group, encoding, target)
+    job = Job(
+        model, data, val, options, pretrained, Augmentation(fit, flip, shift), device, progress
+    )
     folder, candidates = job.check_out(out), Candidates(job, budget)
     offered = asked or default_resolutions(job.family.resolution)
     sizes = candidates.sizes(offered_widths, offered, asked=bool(asked))

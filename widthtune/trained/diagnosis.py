@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from math import exp
 from typing import Literal
 
-from widthtune.advisor.evidence import (
+from widthtune.forecast.evidence import (
     DEEP_TAIL,
     FULL_ERROR,
     best_by_guessing,

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from widthtune.advisor.decision import choose, has_room, informed, rivals, tolerance
-from widthtune.advisor.evidence import Evidence
-from widthtune.advisor.readings import Reading, Step
-from widthtune.advisor.space import Size
+from widthtune.forecast.decision import choose, has_room, informed, rivals, tolerance
+from widthtune.forecast.evidence import Evidence
+from widthtune.forecast.readings import Reading, Step
+from widthtune.forecast.space import Size
 from widthtune.models.scaling import NARROWEST
 from widthtune.saturation.profile import BAND
 
