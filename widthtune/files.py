@@ -1,4 +1,4 @@
-"""Write files whole or not at all."""
+"""Read paths as users type them, and write files whole or not at all."""
 
 import errno
 import os
@@ -7,6 +7,12 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from widthtune.errors import WidthtuneError
+
+
+def user_path(path: str | os.PathLike[str]) -> Path:
+    """Absolute, with `~` as a shell reads it: `~results` is a name unless it is a user's."""
+    # Path's own methods raise on an unknown user and on a loop of links.
+    return Path(os.path.realpath(os.path.expanduser(path)))  # noqa: PTH111
 
 
 @contextmanager
@@ -25,8 +31,10 @@ def writing(where: Path) -> Iterator[None]:
 
 def replace_file(path: Path, content: bytes) -> None:
     """A kill or a full disk leaves the old file. The caller keeps other writers out."""
-    partial = path.with_name(path.name + ".partial")
     with writing(path.parent):
+        if path.is_dir():
+            raise WidthtuneError(f"{path} is a folder. Add a file's name to it.")
+        partial = path.with_name(path.name + ".partial")
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             with partial.open("wb") as file:

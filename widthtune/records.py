@@ -19,6 +19,8 @@ T = TypeVar("T")
 
 FORMAT = 1
 SETTINGS = "settings.json"
+_RESULTS = (".json", ".safetensors")
+_PROGRESS = (".journal", ".pt")
 
 _adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
 
@@ -65,9 +67,16 @@ def folder_name(settings: Mapping[str, Any], *words: object) -> str:
 
 
 @contextmanager
-def claim(folder: Path, settings: Mapping[str, Any]) -> Iterator[None]:
-    """Hold `folder` for one job. Only a job with the same settings may take it up again."""
-    settings = json.loads(json.dumps({"format": FORMAT, **settings}))
+def claim(
+    folder: Path,
+    settings: Mapping[str, Any],
+    worthless: Callable[[Path], bool] = lambda path: False,
+) -> Iterator[None]:
+    """Hold `folder` for one job. Once it holds work, only the same settings may take it up again.
+
+    `worthless` tells which of the job's own files record nothing but failure.
+    """
+    settings = json.loads(json.dumps(settings))
     with writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
         try:
@@ -77,16 +86,18 @@ def claim(folder: Path, settings: Mapping[str, Any]) -> Iterator[None]:
                 f"Another run is using {folder}. Wait for it, or choose another --out."
             ) from None
     with lock:
+        files = sorted(path for path in folder.iterdir() if path.name != SETTINGS)
         if not (folder / SETTINGS).exists():
-            if theirs := [
-                p.name for p in folder.iterdir() if p.suffix in (".json", ".safetensors")
-            ]:
+            if theirs := [path.name for path in files if path.suffix in _RESULTS]:
                 raise WidthtuneError(f"{folder} holds {theirs[0]} already. Choose another --out.")
             write_json(folder / SETTINGS, settings)
         saved = read_json(folder / SETTINGS)
+        del saved["format"]
         if changed := [key for key in saved | settings if saved.get(key) != settings.get(key)]:
-            raise WidthtuneError(
-                f"{folder} holds a run with other settings ({', '.join(changed)}), and is left as "
-                "it is. Choose another --out, or leave it out."
-            )
+            if any(path.suffix in _RESULTS + _PROGRESS and not worthless(path) for path in files):
+                raise WidthtuneError(
+                    f"{folder} holds a run with other settings ({', '.join(changed)}), and is left "
+                    "as it is. Choose another --out, or leave it out."
+                )
+            write_json(folder / SETTINGS, settings)
         yield

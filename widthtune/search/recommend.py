@@ -28,6 +28,7 @@ from widthtune.search.result import RESULT, Recommendation
 from widthtune.search.search import Search
 from widthtune.search.study import History
 from widthtune.search.summing_up import sum_up, verified, with_earlier_verification
+from widthtune.search.unscored import without_scores
 from widthtune.search.workers import in_process, on_executor
 from widthtune.training.full import Schedule
 from widthtune.training.recipe import (
@@ -150,7 +151,7 @@ def recommend(
     }
     name = folder_name(settings, job.task.model_name, job.source.name)
     folder = folder or job.default_out(name)
-    with claim(folder, settings), ExitStack() as stack:
+    with claim(folder, settings, without_scores), ExitStack() as stack:
         if workers or scheduler:
             executor = stack.enter_context(dask_client(workers, scheduler))
         asked_device = None if device is None else str(device)

@@ -10,7 +10,7 @@ from torch import nn
 
 from widthtune.data.images import Summary
 from widthtune.errors import WidthtuneError
-from widthtune.files import replace_file
+from widthtune.files import replace_file, user_path
 from widthtune.forecast.reasons import Confidence
 from widthtune.forecast.space import Budget, Size
 from widthtune.models.builder import Builder
@@ -131,12 +131,12 @@ class Recommendation:
         return record | {"trials": [trial.to_dict() for trial in self.trials]}
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        write_json(Path(path), self.to_dict())
+        write_json(user_path(path), self.to_dict())
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Recommendation":
         """From a search's folder, or a file that `save` wrote."""
-        path = Path(path).expanduser().resolve()
+        path = user_path(path)
         if path.is_dir() and not (path / RESULT).exists():
             raise WidthtuneError(
                 f"{path} holds no result. Name the folder that `widthtune recommend` printed; if "
@@ -149,7 +149,7 @@ class Recommendation:
     def save_html(self, path: str | os.PathLike[str]) -> None:
         from widthtune.report.html import html_report
 
-        replace_file(Path(path), html_report(self).encode(errors="backslashreplace"))
+        replace_file(user_path(path), html_report(self).encode(errors="backslashreplace"))
 
     def save_plots(self, directory: str | os.PathLike[str], format: str = "png") -> None:
         from widthtune.report.plots import figures, render
@@ -157,7 +157,7 @@ class Recommendation:
         if format not in ("png", "svg"):
             raise WidthtuneError(f"Plots are saved as png or svg, not {format!r}.")
         for name, figure in figures(self).items():
-            replace_file(Path(directory, f"{name}.{format}"), render(figure, format))
+            replace_file(user_path(directory) / f"{name}.{format}", render(figure, format))
 
     def _repr_html_(self) -> str:
         from widthtune.report.html import html_report

@@ -38,7 +38,7 @@ def _quietly() -> Iterator[None]:
         optuna.logging.set_verbosity(verbosity)
 
 
-def _journal(path: Path) -> JournalStorage:
+def open_journal(path: Path) -> JournalStorage:
     if path.exists():
         # A kill or a full disk may leave half a line, which Optuna would append to.
         os.truncate(path, path.read_bytes().rfind(b"\n") + 1)
@@ -55,7 +55,7 @@ class History:
         with _quietly(), writing(folder):
             try:
                 self.study = optuna.create_study(
-                    storage=storage or _journal(folder / JOURNAL),
+                    storage=storage or open_journal(folder / JOURNAL),
                     sampler=optuna.samplers.RandomSampler(0),
                     study_name=name,
                     direction="maximize",

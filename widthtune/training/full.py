@@ -149,6 +149,7 @@ def _train(job: Job, images: Images, run: Run, folder: Path) -> None:
         trainer.train(after_step)
         score, profile, macs = trainer.score(), trainer.profile(), trainer.macs()
     except Diverged:
+        (folder / CHECKPOINT).unlink(missing_ok=True)  # it leads nowhere else
         raise WidthtuneError(
             f"Training diverged by step {trainer.step} at a rate of {run.recipe.lr:g}. Lower --lr."
         ) from None

@@ -17,6 +17,7 @@ from widthtune.data.pictures import Fit
 from widthtune.data.source import UNSETTLED, ReadOptions
 from widthtune.data.tables import EXTENSIONS as TABLES
 from widthtune.errors import WidthtuneError
+from widthtune.files import user_path
 from widthtune.models.builder import Builder
 from widthtune.models.catalogue import ModelLike, find_family
 from widthtune.progress import Progress
@@ -103,7 +104,7 @@ class Job:
         return digest.hexdigest()
 
     def check_out(self, out: str | os.PathLike[str] | None) -> Path | None:
-        folder = None if out is None else Path(out).expanduser().resolve()
+        folder = None if out is None else user_path(out)
         if folder and any(folder.is_relative_to(path) for path in self._own):
             raise WidthtuneError(f"{folder} is inside the data. Choose an --out that is elsewhere.")
         return folder
