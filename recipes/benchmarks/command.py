@@ -11,6 +11,7 @@ import time
 
 import torch
 
+from widthtune.allocator import keep_freed_memory
 from widthtune.data.images import prepare
 from widthtune.data.opening import open_source
 from widthtune.models.builder import Builder
@@ -18,7 +19,6 @@ from widthtune.models.catalogue import find_family
 from widthtune.report.recommendation import recommendation_report
 from widthtune.report.text import console
 from widthtune.training.full import Schedule
-from widthtune.training.hardware import reused_memory
 from widthtune.training.recipe import Recipe
 from widthtune.training.trial import Run, make_trainer
 
@@ -28,11 +28,9 @@ from machine import REPORTS, append_row, processor, recommend
 def stock_training_seconds():
     images, ticks = prepare(open_source("imagenette"), 224), []
     run = Run(1, 224, Recipe(7, 0.003), 0)
-    with reused_memory():
-        trainer = make_trainer(
-            Builder(find_family("resnet18"), 10), images, run, torch.device("cpu")
-        )
-        trainer.train(lambda: ticks.append(time.perf_counter()))
+    keep_freed_memory()
+    trainer = make_trainer(Builder(find_family("resnet18"), 10), images, run, torch.device("cpu"))
+    trainer.train(lambda: ticks.append(time.perf_counter()))
     return (
         (ticks[-1] - ticks[1]) / (len(ticks) - 2) * Schedule().steps(len(images.train.rows), False)
     )

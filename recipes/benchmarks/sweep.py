@@ -20,6 +20,7 @@ from typing import NamedTuple
 import torch
 from filelock import FileLock, Timeout
 
+from widthtune.allocator import keep_freed_memory
 from widthtune.data.images import prepare
 from widthtune.data.opening import open_source
 from widthtune.forecast.space import Size
@@ -28,7 +29,7 @@ from widthtune.models.catalogue import find_family
 from widthtune.models.cost import count_params
 from widthtune.saturation.relevance import correct
 from widthtune.training.full import Schedule
-from widthtune.training.hardware import reused_memory, seeded
+from widthtune.training.hardware import seeded
 from widthtune.training.recipe import SAMPLE, SHORT_STEPS, Recipe, peak_rate
 from widthtune.training.trial import Run, make_trainer
 
@@ -111,7 +112,8 @@ def train(job):
             start += time.process_time() - began
 
     torch.set_num_threads(1)
-    with seeded(job.seed, device), reused_memory():
+    keep_freed_memory()
+    with seeded(job.seed, device):
         run = Run(job.width, job.resolution, recipe, job.seed)
         trainer = make_trainer(builder, images, run, device)
         trainer.train(look)

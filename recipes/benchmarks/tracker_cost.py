@@ -16,11 +16,11 @@ import torch
 from delve import SaturationTracker as Delve
 
 import widthtune
+from widthtune.allocator import keep_freed_memory
 from widthtune.data.images import prepare
 from widthtune.data.opening import open_source
 from widthtune.models.builder import Builder
 from widthtune.models.catalogue import find_family
-from widthtune.training.hardware import reused_memory
 from widthtune.training.recipe import Recipe
 from widthtune.training.trial import Run, make_trainer
 
@@ -53,8 +53,7 @@ class Clock:
 
     def train(self):
         start = time.perf_counter()
-        with reused_memory():
-            self.trainer.train(lambda: None)
+        self.trainer.train(lambda: None)
         self.plain = time.perf_counter() - start - self.tool
 
 
@@ -96,6 +95,7 @@ def measure(name, width, batch, side):
 
 
 if __name__ == "__main__":
+    keep_freed_memory()
     logging.disable(logging.INFO)
     (rows := REPORTS / "tracker_cost.csv").unlink(missing_ok=True)
     for case in MODELS:

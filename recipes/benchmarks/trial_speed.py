@@ -16,12 +16,13 @@ from torchvision import transforms as T
 from torchvision.datasets import ImageFolder
 
 import widthtune
+from widthtune.allocator import keep_freed_memory
 from widthtune.data.images import prepare
 from widthtune.data.named import data_home
 from widthtune.data.opening import open_source
 from widthtune.models.builder import Builder
 from widthtune.models.catalogue import IMAGENET, find_family
-from widthtune.training.hardware import fast_bfloat16, reused_memory
+from widthtune.training.hardware import fast_bfloat16
 from widthtune.training.recipe import Recipe
 from widthtune.training.trial import Run, run_trial
 
@@ -65,7 +66,7 @@ def arithmetic_seconds(width, side):
         memory_format=torch.channels_last
     )
     batch = torch.randn(64, 3, side, side).contiguous(memory_format=torch.channels_last)
-    with reused_memory(), torch.autocast("cpu", enabled=fast_bfloat16(CPU)):
+    with torch.autocast("cpu", enabled=fast_bfloat16(CPU)):
         model(batch).sum().backward()
         with torch.profiler.profile() as profiler:
             for _ in range(10):
@@ -75,6 +76,7 @@ def arithmetic_seconds(width, side):
 
 
 def main(seed):
+    keep_freed_memory()
     (rows := REPORTS / "trial_speed.csv").unlink(missing_ok=True)
     images = prepare(open_source("imagenette"), 224)
     for width, side, target in CASES:

@@ -14,13 +14,14 @@ from pathlib import Path
 import torch
 from matplotlib.figure import Figure
 
+from widthtune.allocator import keep_freed_memory
 from widthtune.data import cache as store
 from widthtune.data.images import prepare
 from widthtune.data.opening import open_source
 from widthtune.files import replace_file
 from widthtune.models.builder import Builder
 from widthtune.models.catalogue import find_family
-from widthtune.training.hardware import pick_device, reused_memory, seeded
+from widthtune.training.hardware import pick_device, seeded
 from widthtune.training.recipe import SAMPLE, Recipe
 from widthtune.training.trial import Run, make_trainer
 
@@ -48,7 +49,8 @@ def trained(model, data, width, resolution, seed, full):
         else Recipe(SMALL_STEPS, 0.003)
     )
     kept = store.home() / "paper" / f"{model}-{data}-{width}-{resolution}-{seed}-{recipe.steps}.pt"
-    with seeded(seed, device), reused_memory():
+    keep_freed_memory()
+    with seeded(seed, device):
         trainer = make_trainer(
             Builder(find_family(model), 10), found, Run(width, resolution, recipe, seed), device
         )

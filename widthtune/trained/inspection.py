@@ -22,7 +22,7 @@ from widthtune.saturation.profile import Profile
 from widthtune.saturation.relevance import Relevance, relevant_eigenspace
 from widthtune.trained.diagnosis import State, Verdict, diagnose
 from widthtune.training import saved
-from widthtune.training.hardware import reused_memory, seeded
+from widthtune.training.hardware import seeded
 from widthtune.training.loop import PROFILE_IMAGES, Diverged, Score, Trainer
 from widthtune.training.recipe import (
     SHIFT,
@@ -113,7 +113,7 @@ def inspect(
     recipe = short_recipe(sample, False, steps, SHIFT, flip)
     images = job.decode(side, sample_sizes(recipe))
     state: State = "trained" if path else "pretrained" if pretrained else "short run"
-    with seeded(seed, job.device), reused_memory():
+    with seeded(seed, job.device):
         if card:
             if card.classes != images.summary.classes:
                 raise WidthtuneError(f"{path} was trained on other classes. Give its own --data.")

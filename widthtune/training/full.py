@@ -22,12 +22,13 @@ from widthtune.models.scaling import check_width
 from widthtune.progress import Progress, silent
 from widthtune.quantities import one_number, quantity, whole
 from widthtune.records import claim, folder_name, plain
-from widthtune.training.hardware import random_state, reused_memory, seeded, set_random_state
+from widthtune.training.hardware import random_state, seeded, set_random_state
 from widthtune.training.loop import Diverged, Trainer
+from widthtune.training.memory import out_of_memory
 from widthtune.training.recipe import BATCH_SIZE, SHIFT, Optimizer, Recipe, check_seed, peak_rate
 from widthtune.training.saved import CARD, Trained, read_card, save
 from widthtune.training.task import Augmentation, Job
-from widthtune.training.trial import Run, make_trainer, out_of_memory
+from widthtune.training.trial import Run, make_trainer
 
 EPOCHS, FEWEST_STEPS = 15, 2000
 FINE_TUNING_EPOCHS, FEWEST_FINE_TUNING_STEPS = 5, 300
@@ -127,7 +128,7 @@ def train_size(
     folder = out or (under / name if under else job.default_out(name))
     with claim(folder, settings):
         if not (folder / CARD).exists():
-            with seeded(seed, job.device), reused_memory():
+            with seeded(seed, job.device):
                 _train(job, images, run, folder)
         (folder / CHECKPOINT).unlink(missing_ok=True)
         return read_card(folder)

@@ -1,18 +1,14 @@
 """Choose the device and the precision, and set torch up for one run only."""
 
-import ctypes
-import platform
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
-import psutil
 import torch
 from torch import nn
 
 from widthtune.errors import WidthtuneError, first_line
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _VECTOR = 16  # floats in the widest register, AVX-512's
 _ONE_RUN = threading.RLock()  # torch's random state belongs to the whole process
 
@@ -74,27 +70,6 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
 
 
 @contextmanager
-def reused_memory() -> Iterator[None]:
-    """Have glibc keep freed activations for the next step.
-
-    Left alone, it returns large blocks to the system, which must then clear every page again.
-    """
-    if platform.libc_ver()[0] != "glibc":
-        yield
-        return
-    libc = ctypes.CDLL(None)
-    libc.mallopt(_M_MMAP_THRESHOLD, 1 << 30)
-    libc.mallopt(_M_TRIM_THRESHOLD, (1 << 31) - 1)
-    try:
-        yield
-    finally:
-        # Where glibc's own adjustment ends in a process that has used large tensors.
-        libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
-        libc.mallopt(_M_TRIM_THRESHOLD, 64 << 20)
-        libc.malloc_trim(0)
-
-
-@contextmanager
 def safe_narrow_layers(model: nn.Module) -> Iterator[None]:
     """Keep narrow strided 1×1 convolutions out of channels-last while training on the CPU.
 
@@ -117,20 +92,3 @@ def safe_narrow_layers(model: nn.Module) -> Iterator[None]:
                     )
                 )
         yield
-
-
-def check_memory(model: nn.Module, probe: torch.Tensor, batch_size: int) -> None:
-    """Raise MemoryError if a step on the CPU can't fit. The system would kill us instead."""
-    kept: dict[int, int] = {}
-
-    def note(tensor: torch.Tensor) -> torch.Tensor:
-        kept[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
-        return tensor.detach()
-
-    with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
-        model.eval()(probe)
-    weights = sum(kept.pop(p.untyped_storage().data_ptr(), p.nbytes) for p in model.parameters())
-    # Gradients and Adam's two moments; and half as much again for activations' gradients.
-    needed = 4 * weights + 1.5 * sum(kept.values()) * batch_size / len(probe)
-    if needed > psutil.virtual_memory().total:
-        raise MemoryError(f"a step needs about {needed / 1e9:.0f} GB, more than this machine has")

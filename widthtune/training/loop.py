@@ -15,7 +15,8 @@ from widthtune.flow import main_output
 from widthtune.models.cost import count_macs
 from widthtune.saturation.profile import Profile
 from widthtune.saturation.tracker import SaturationTracker
-from widthtune.training.hardware import check_memory, fast_bfloat16, safe_narrow_layers
+from widthtune.training.hardware import fast_bfloat16, safe_narrow_layers
+from widthtune.training.memory import check_memory
 from widthtune.training.recipe import LABEL_SMOOTHING, NORM_MOMENTUM, Recipe, has_depthwise
 
 PROFILE_IMAGES = 2048

@@ -14,8 +14,9 @@ from widthtune.errors import WidthtuneError, first_line
 from widthtune.models.builder import Builder
 from widthtune.records import plain, typed
 from widthtune.saturation.profile import Layer, Profile, Tail
-from widthtune.training.hardware import reused_memory, seeded
+from widthtune.training.hardware import seeded
 from widthtune.training.loop import Diverged, Trainer
+from widthtune.training.memory import out_of_memory
 from widthtune.training.recipe import Recipe, calm_classifier
 
 RETRIES = 2
@@ -105,11 +106,6 @@ def make_trainer(
     return Trainer(model, Batches(images, preprocess, device), run.recipe, run.seed)
 
 
-def out_of_memory(error: BaseException) -> bool:
-    words = ("out of memory", "can't allocate memory", "not enough memory")
-    return isinstance(error, MemoryError) or any(word in str(error).lower() for word in words)
-
-
 def run_trial(
     builder: Builder,
     images: Images,
@@ -145,7 +141,7 @@ def _attempt(
     device: torch.device,
     on_step: Callable[[float], None],
 ) -> Trial:
-    with seeded(run.seed, device), reused_memory():
+    with seeded(run.seed, device):
         trainer = make_trainer(builder, images, run, device)
         trainer.train(lambda: on_step(trainer.step / run.recipe.steps))
         score, profile, macs = trainer.score(), trainer.profile(), trainer.macs()

@@ -1,0 +1,19 @@
+"""Tune the C allocator of a process that is our own. It imports no torch."""
+
+import ctypes
+import platform
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+def keep_freed_memory() -> None:
+    """Have glibc keep freed activations for the next step, for the rest of this process.
+
+    Left alone, it returns large blocks to the system, which must then clear every page again.
+    glibc can't be asked for its settings, so this can't be undone: call it where a process
+    starts, and never from code that runs in the caller's.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_THRESHOLD, 1 << 30)
+        libc.mallopt(_M_TRIM_THRESHOLD, (1 << 31) - 1)
