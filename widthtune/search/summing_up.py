@@ -66,7 +66,7 @@ def sum_up(
         schedule,
         search.seed,
         describe(job.device),
-        search.history.folder,
+        search.history.storage.folder,
     )
 
 

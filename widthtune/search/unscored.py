@@ -5,7 +5,7 @@ from pathlib import Path
 from optuna.trial import TrialState
 
 from widthtune.search.result import RESULT, Recommendation
-from widthtune.search.study import JOURNAL, open_journal
+from widthtune.search.storage import JOURNAL, open_journal
 
 
 def without_scores(path: Path) -> bool:
