@@ -1,8 +1,14 @@
+import hashlib
+import importlib
+import sys
+
 import pytest
+import timm
 import torch
 from torch import nn
 
 from widthtune import WidthtuneError, create_model, list_models, receptive_fields
+from widthtune.models.catalogue import find_family
 from widthtune.models.cost import count_macs
 
 from samples import tiny
@@ -98,3 +104,75 @@ def test_macs_include_attention():
     assert (
         count_macs(block, torch.randn(1, 10, 16)) == 10 * (4 * 16 * 16 + 2 * 16 * 32) + 2 * 100 * 16
     )
+
+
+NET = """
+from torch import nn
+{line}
+def build():
+    return nn.Sequential(nn.Conv2d(3, 4, 1), act(), nn.AdaptiveAvgPool2d(1), nn.Flatten())
+"""
+
+
+def write_net(folder, activation, line="from wt_blocks import act", neighbour="wt_blocks.py"):
+    (folder / neighbour).parent.mkdir(parents=True, exist_ok=True)
+    (folder / neighbour).write_text(f"from torch.nn import {activation} as act")
+    (folder / "net.py").write_text(NET.format(line=line))
+    return f"{folder}/net.py:build"
+
+
+@pytest.mark.parametrize(
+    ("line", "neighbour"),
+    [
+        ("from wt_blocks import act", "wt_blocks.py"),
+        ("import wt_space.deep; act = wt_space.deep.act", "wt_space/deep.py"),
+        ("from wt_package import act", "wt_package/inner.py"),
+        ("import importlib; act = importlib.import_module('wt_late').act", "wt_late.py"),
+        (
+            "import sys; sys.path.append(__file__[:-6] + 'lib'); from wt_far import act",
+            "lib/wt_far.py",
+        ),
+    ],
+)
+def test_an_edit_to_an_imported_module_is_another_model(tmp_path, monkeypatch, line, neighbour):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    (tmp_path / "wt_package").mkdir()
+    (tmp_path / "wt_package/__init__.py").write_text("from .inner import act")
+    before = find_family(write_net(tmp_path, "ReLU", line, neighbour))
+    assert find_family(before.name).code == before.code
+    after = find_family(write_net(tmp_path, "GELU", line, neighbour))
+    assert after.code != before.code
+    assert (type(before.build()[1]), type(after.build()[1])) == (nn.ReLU, nn.GELU)
+
+
+def test_neighbours_of_one_name_are_kept_apart_and_the_callers_stays(tmp_path, monkeypatch):
+    files = "from wt_same import act", "wt_same.py"
+    names = [write_net(tmp_path / kind, kind, *files) for kind in ("ReLU", "GELU", "Tanh")]
+    monkeypatch.syspath_prepend(tmp_path / "Tanh")
+    callers = importlib.import_module("wt_same")
+    built = [type(find_family(name).build()[1]) for name in names]
+    assert built == [nn.ReLU, nn.GELU, nn.Tanh] and sys.modules["wt_same"] is callers
+
+
+def test_a_lone_file_is_known_by_its_bytes_as_stored_searches_expect(own):
+    assert find_family(f"{own}:sized").code == hashlib.sha256(own.read_bytes()).hexdigest()
+    assert find_family("resnet18").code == ""
+
+
+def small_vit(num_classes):
+    return timm.create_model("test_vit", num_classes=num_classes)
+
+
+@pytest.mark.parametrize(
+    ("model", "side"),
+    [
+        ("torchvision/efficientnet_v2_l", 480),
+        ("vit_base_patch16_384.augreg_in21k_ft_in1k", 384),
+        (small_vit, 160),
+        (small_vit(3), 160),
+        (lambda: nn.Sequential(small_vit(8), nn.Linear(8, 3)), 160),
+    ],
+)
+def test_pretrained_weights_bring_their_own_size_and_normalisation(model, side):
+    family = find_family(model, pretrained=True)
+    assert (family.resolution, family.normalisation) == (side, ((0.5,) * 3, (0.5,) * 3))

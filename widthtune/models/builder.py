@@ -181,6 +181,6 @@ def create_model(
     """
     if num_classes is not None and (not isinstance(num_classes, Integral) or num_classes < 1):
         raise WidthtuneError(f"num_classes must be a whole number from 1, not {num_classes!r}.")
-    family = find_family(name)
+    family = find_family(name, pretrained)
     builder = Builder(family, num_classes, channels, pretrained)
     return builder.build(width, family.resolution if resolution is None else resolution)

@@ -3,24 +3,23 @@
 import copy
 import difflib
 import fnmatch
-import hashlib
-import importlib.util
 import inspect
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cache
 from pathlib import Path
 from typing import Any
 
-import cloudpickle
 import timm
+import torch
 import torchvision
 from torch import nn
 
-from widthtune.errors import WidthtuneError, first_line
+from widthtune.errors import WidthtuneError
+from widthtune.files import user_path
+from widthtune.models.sources import digest, import_file
 
 ModelLike = str | nn.Module | Callable[..., nn.Module]
+Normalisation = tuple[tuple[float, ...], tuple[float, ...]]  # mean and deviation, of 0 to 1
 
 TORCHVISION = "torchvision/"
 USUAL_RESOLUTION = 224
@@ -44,10 +43,11 @@ class Family:
     build: Callable[..., nn.Module]
     takes: frozenset[str]
     resolution: int = USUAL_RESOLUTION
-    normalisation: tuple[tuple[float, ...], tuple[float, ...]] = IMAGENET
+    normalisation: Normalisation = IMAGENET
     fresh: bool = True
     by_name: bool = True
     code: str = ""  # a digest of the user's code, so that a changed model is noticed
+    own_code: bool = False  # the user's, and no library's
 
 
 def list_models(pattern: str = "*") -> list[str]:
@@ -62,7 +62,35 @@ def list_models(pattern: str = "*") -> list[str]:
     ]
 
 
-def find_family(model: ModelLike) -> Family:
+def find_family(model: ModelLike, pretrained: bool = False) -> Family:
+    """With `pretrained`, the resolution and the normalisation are those of its weights."""
+    family = find_architecture(model, pretrained)
+    if not (pretrained and family.own_code):
+        return family
+    options = {"width": 1.0, "resolution": family.resolution, "num_classes": 2, "channels": 3}
+    options |= {"pretrained": True}
+    try:
+        with torch.random.fork_rng(devices=[]):
+            built = family.build(**{key: options[key] for key in family.takes})
+    except Exception:
+        return family  # the builder meets the same error, and explains it
+    return described_by(family, built)
+
+
+def described_by(family: Family, model: nn.Module) -> Family:
+    """timm's models say what input their weights expect, also as a part of another model."""
+    configs = (getattr(part, "pretrained_cfg", None) for part in model.modules())
+    if not (config := next((found for found in configs if isinstance(found, dict)), None)):
+        return family
+    if len(config.get("mean", ())) == len(config.get("std", ())) == 3:
+        family = replace(family, normalisation=(tuple(config["mean"]), tuple(config["std"])))
+    if "resolution" in family.takes and family.resolution != USUAL_RESOLUTION:
+        return family  # the factory's own default
+    return replace(family, resolution=config.get("input_size", [family.resolution])[-1])
+
+
+def find_architecture(model: ModelLike, pretrained: bool = False) -> Family:
+    """Fetches no weights. With `pretrained`, a library's model is laid out as it is with them."""
     if isinstance(model, nn.Module):
         return _from_instance(model)
     if callable(model):
@@ -71,7 +99,7 @@ def find_family(model: ModelLike) -> Family:
         raise WidthtuneError(f"A model is a name, a factory or an nn.Module, not {model!r}.")
     path, _, factory = model.rpartition(":")
     if path.endswith(".py"):
-        return _from_file(Path(path).expanduser().resolve(), factory)
+        return _from_file(user_path(path), factory)
     if model.endswith(".py"):
         raise WidthtuneError(f"Name the function or class that builds the model: {model}:NAME.")
     name, known = model.strip().lower().removeprefix("timm/"), list_models()
@@ -81,7 +109,7 @@ def find_family(model: ModelLike) -> Family:
         raise WidthtuneError(
             f"There is no model {model!r}. {hint}`widthtune models` lists them all."
         )
-    return _from_torchvision(name) if name.startswith(TORCHVISION) else _from_timm(name)
+    return _from_torchvision(name, pretrained) if name.startswith(TORCHVISION) else _from_timm(name)
 
 
 def _from_timm(name: str) -> Family:
@@ -104,11 +132,12 @@ def _from_timm(name: str) -> Family:
     return Family(name, build, takes, own, (config.mean, config.std))
 
 
-def _from_torchvision(name: str) -> Family:
+def _from_torchvision(name: str, as_pretrained: bool) -> Family:
     short = name.removeprefix(TORCHVISION)
     if "." in short:
         raise WidthtuneError(f"torchvision's models take no tag: use {name.partition('.')[0]}.")
-    own = 299 if short == "inception_v3" else USUAL_RESOLUTION
+    transforms = torchvision.models.get_model_weights(short)["DEFAULT"].transforms()
+    own = transforms.crop_size[0] if as_pretrained or short == "inception_v3" else USUAL_RESOLUTION
 
     def build(resolution: int, num_classes: int | None, pretrained: bool) -> nn.Module:
         options: dict[str, Any] = {}
@@ -117,14 +146,17 @@ def _from_torchvision(name: str) -> Family:
         elif num_classes is not None:
             options["num_classes"] = num_classes
         if short in ("googlenet", "inception_v3") and not pretrained:
-            options["init_weights"] = True  # their default, which warns unless it is spelled out
+            options["init_weights"] = not as_pretrained  # they warn unless it is spelled out
+            if as_pretrained:  # what these two do when they are given weights
+                options |= {"transform_input": True, "aux_logits": short == "inception_v3"}
         if short.startswith("vit"):
             options["image_size"] = resolution
         if short.startswith("maxvit"):
             options["input_size"] = (resolution, resolution)
         return torchvision.models.get_model(short, **options)
 
-    return Family(name, build, frozenset(inspect.signature(build).parameters), own)
+    takes = frozenset(inspect.signature(build).parameters)
+    return Family(name, build, takes, own, (tuple(transforms.mean), tuple(transforms.std)))
 
 
 def _from_instance(model: nn.Module) -> Family:
@@ -137,6 +169,7 @@ def _from_instance(model: nn.Module) -> Family:
         fresh=False,
         by_name=False,
         code=_digest(type(model)),
+        own_code=True,
     )
 
 
@@ -159,12 +192,14 @@ def _from_factory(name: str, factory: Callable[..., nn.Module], by_name: bool) -
         return copy.deepcopy(model).cpu()
 
     own = own if isinstance(own, int) else USUAL_RESOLUTION
-    return Family(name, build, frozenset(words), own, by_name=by_name, code=_digest(factory))
+    return Family(
+        name, build, frozenset(words), own, by_name=by_name, code=_digest(factory), own_code=True
+    )
 
 
 def _digest(thing: Any) -> str:
     try:
-        return hashlib.sha256(inspect.getsource(thing).encode()).hexdigest()
+        return digest(inspect.getsource(thing).encode(), Path(inspect.getfile(thing)))
     except (OSError, TypeError):  # typed at a prompt
         return ""
 
@@ -172,29 +207,10 @@ def _digest(thing: Any) -> str:
 def _from_file(path: Path, name: str) -> Family:
     if not path.is_file():
         raise WidthtuneError(f"There is no file {path}. Give the model as path/to/file.py:factory.")
-    code = hashlib.sha256(path.read_bytes()).hexdigest()
-    module = _import(path, code)
+    module, code = import_file(path)
     if not callable(factory := getattr(module, name, None)) or isinstance(factory, nn.Module):
         own = [k for k, v in vars(module).items() if getattr(v, "__module__", 0) == module.__name__]
         raise WidthtuneError(
             f"{path.name} has no function or class {name!r}. It has: {', '.join(own) or 'none'}."
         )
     return replace(_from_factory(f"{path}:{name}", factory, by_name=True), code=code)
-
-
-@cache
-def _import(path: Path, code: str) -> Any:
-    spec = importlib.util.spec_from_file_location(f"{path.stem}_{code[:8]}", path)
-    assert spec and spec.loader
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    sys.path.insert(0, str(path.parent))  # as when it is run, so that it finds its neighbours
-    try:
-        spec.loader.exec_module(module)
-    except Exception as error:
-        raise WidthtuneError(
-            f"{path} fails when imported: {type(error).__name__}: {first_line(error)}. Mend it."
-        ) from error
-    finally:
-        sys.path.remove(str(path.parent))
-    cloudpickle.register_pickle_by_value(module)  # workers don't have the file
-    return module

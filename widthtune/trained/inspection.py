@@ -12,7 +12,7 @@ from widthtune.data.pictures import Fit
 from widthtune.data.source import ReadOptions
 from widthtune.errors import WidthtuneError
 from widthtune.models.catalogue import ModelLike
-from widthtune.models.checkpoints import load_weights, read_weights
+from widthtune.models.checkpoints import load_weights, read_checkpoint
 from widthtune.models.receptive_field import ReceptiveField, receptive_fields
 from widthtune.progress import Progress, silent
 from widthtune.quantities import one_number
@@ -94,7 +94,7 @@ def inspect(
     # What `train` saved says its own size and preprocessing.
     folder = saved.find(path.parent if path.name == saved.WEIGHTS else path) if path else None
     card = saved.read_card(folder) if folder else None
-    weights = read_weights(path) if path and not card else None
+    weights = read_checkpoint(path) if path and not card else None
     fit = card.preprocess.fit if card else fit
     options = ReadOptions(label, group, encoding, target)
     job = Job(model, data, val, options, pretrained, Augmentation(fit, flip), device, progress)
@@ -123,7 +123,7 @@ def inspect(
             run = Run(scale, side, recipe, seed)
             trainer = make_trainer(job.builder, images, run, job.device, state != "short run")
             if path and weights is not None:
-                load_weights(trainer.model, weights, path)
+                load_weights(trainer.model, weights)
         score = _score(trainer, state, scored, progress)
         profile = trainer.profile()
         relevance = _relevance(trainer, progress) if project and not profile.diverged else None

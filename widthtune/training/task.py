@@ -75,7 +75,11 @@ class Job:
         device: str | torch.device | None,
         progress: Progress,
     ) -> None:
-        self.family, self.device, self.progress = find_family(model), pick_device(device), progress
+        self.family, self.device, self.progress = (
+            find_family(model, pretrained),
+            pick_device(device),
+            progress,
+        )
         self.source = open_source(data, val, progress, options)
         self.side, channels = survey(self.source)
         self.builder = Builder(
