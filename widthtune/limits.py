@@ -27,6 +27,8 @@ def _cgroup_files() -> Iterator[Path]:
 def memory_limit() -> int:
     """In bytes: the machine's memory, or the container's or the batch job's if that is less."""
     limits = [psutil.virtual_memory().total]
+    if hasattr(psutil, "RLIMIT_AS"):  # `ulimit -v`; it is -1 when there is none
+        limits += [limit for limit in psutil.Process().rlimit(psutil.RLIMIT_AS) if limit > 0]
     for file in _cgroup_files():
         with suppress(OSError, ValueError):  # absent, or "max"
             limits.append(int(file.read_text()))

@@ -11,6 +11,7 @@ from widthtune.errors import WidthtuneError, first_line
 from widthtune.flow import main_output
 from widthtune.models.catalogue import Family, ModelLike, find_family
 from widthtune.models.cost import count_params
+from widthtune.models.footprint import check_on_meta, within_memory
 from widthtune.models.rehearsal import rehearsal
 from widthtune.models.scaling import Scaler, check_width, refusal
 from widthtune.models.sizing import Unscalable
@@ -65,6 +66,7 @@ class Builder:
                 f"Pretrained weights exist only at width 1, not {width:g}. Drop one of the two."
             )
         if not self._scales(width):
+            check_on_meta(self.family, width, self.example(resolution), self.num_classes)
             return self.unscaled(width, resolution)
         with self._scaler(width, resolution) as scaler:
             return scaler.at(width).train()
@@ -82,6 +84,7 @@ class Builder:
     @contextmanager
     def _scaler(self, width: float, resolution: int) -> Iterator[Scaler]:
         if resolution not in self._scalers:
+            check_on_meta(self.family, width, self.example(resolution), self.num_classes)
             with _apart():  # the same draws follow, cached or not
                 stock = self.unscaled(1.0, resolution)
             if count_params(stock) * len(self._scalers) > _MOST_KEPT_PARAMS:
@@ -103,7 +106,8 @@ class Builder:
         options = {"width": width, "resolution": resolution, "num_classes": self.num_classes}
         options |= {"channels": self.channels, "pretrained": self.pretrained}
         try:
-            model = family.build(**{key: options[key] for key in family.takes})
+            with within_memory(width if "width" in family.takes else None):
+                model = family.build(**{key: options[key] for key in family.takes})
         except WidthtuneError:
             raise
         except Exception as error:

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Callable, Mapping, Sequence
 from itertools import product
+from math import prod
 from numbers import Real
 from typing import Any
 
@@ -11,6 +12,7 @@ from torch import Tensor, nn
 
 from widthtune.errors import WidthtuneError, first_line
 from widthtune.flow import Flow, tensors
+from widthtune.limits import memory_limit
 from widthtune.models.attributes import GUESSES, update_attributes
 from widthtune.models.axes import OUTPUT, TABLE, Axes, Couplings, varying_axes
 from widthtune.models.initialise import initialise, is_geometric
@@ -18,10 +20,34 @@ from widthtune.models.rehearsal import rehearsal
 from widthtune.models.sizing import Unscalable, Widths
 
 NARROWEST, WIDEST = 1 / 16, 4.0
+_COPIES = 2  # a model is copied to be scaled, moved or saved
 
 
 class WrongWidth(WidthtuneError):
     """The model can't be scaled to this width, though it runs."""
+
+
+class TooLarge(WrongWidth):
+    """The model's weights would not fit in memory."""
+
+
+def room_for_weights() -> int:
+    """In bytes."""
+    return memory_limit() // _COPIES
+
+
+def too_large(needed: int, width: float | None) -> TooLarge:
+    """`width` is None for the stock model, from which we make every width."""
+    what, remedy = (
+        ("The stock model", "a smaller model")
+        if width is None
+        else (f"At width {width:g}, the model", "a smaller width or model")
+    )
+    return TooLarge(
+        f"{what} is too large to build: its weights take at least {needed / 1e9:.3g} GB, over half "
+        f"of the {memory_limit() / 1e9:.3g} GB of memory here. Choose {remedy}, or a machine or "
+        "container with more memory."
+    )
 
 
 def check_width(width: float) -> None:
@@ -69,11 +95,19 @@ class Scaler:
                 couplings.pin(couplings.of(output), OUTPUT)
 
     def check(self, width: float) -> None:
-        """Raises Unscalable if no plan even exists."""
+        """Raises Unscalable if no plan even exists, and TooLarge if the plan can't be built."""
         try:
-            Widths(self.couplings, outermost=False).at(width)
+            self._check_size(Widths(self.couplings, outermost=False).at(width), width)
         except Unscalable:
             self.at(width)
+
+    def _check_size(self, sizes: list[int], width: float) -> None:
+        needed = sum(
+            tensor.element_size() * prod(sizes[axis] for axis in axes)
+            for tensor, axes in self.state
+        )
+        if needed > room_for_weights():
+            raise too_large(needed, width)
 
     def at(self, width: float) -> nn.Module:
         """Raises Unscalable, with the objection to the preferred plan, if no plan passes."""
@@ -85,6 +119,7 @@ class Scaler:
             try:
                 widths = Widths(self.couplings, outermost)
                 sizes = widths.at(width)
+                self._check_size(sizes, width)
                 model = self._resized(sizes)
                 update_attributes(model, widths, sizes, guess)
                 # Plans that fail must not move the random state.

@@ -8,7 +8,7 @@ from widthtune.errors import WidthtuneError
 from widthtune.forecast.space import Budget, Size
 from widthtune.models.builder import WrongResolution
 from widthtune.models.cost import count_macs, count_params, measure_latency
-from widthtune.models.scaling import WrongWidth
+from widthtune.models.scaling import TooLarge, WrongWidth
 from widthtune.quantities import count_text, seconds_text
 from widthtune.training.task import Job
 
@@ -100,6 +100,10 @@ class Candidates:
             except WrongResolution as error:
                 refusals[side] = error
                 return False
+            except TooLarge:
+                if width == 1 or 1 not in widths:
+                    raise
+                return self._takes([1], side, refusals)
             except WrongWidth as error:
                 objections.append(error)
         raise WidthtuneError(f"{objections[0]} With --widths 1, only the resolution is searched.")

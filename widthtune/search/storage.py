@@ -77,10 +77,9 @@ class Storage:
         """The study of that name, which is created if there is none."""
         with quietly(), self.errors():
             try:
+                storage = _template(self.url) if self.url else open_journal(self.folder / JOURNAL)
                 return optuna.create_study(
-                    storage=_template(self.url)
-                    if self.url
-                    else open_journal(self.folder / JOURNAL),
+                    storage=storage,
                     sampler=sampler,
                     study_name=name,
                     direction="maximize",
