@@ -11,11 +11,10 @@ import torch
 from PIL import Image
 from torch.utils.data import IterableDataset, Subset, TensorDataset
 
+from widthtune.data.bands import channels_last
 from widthtune.data.folders import split_of
 from widthtune.data.source import Item, ReadOptions, Source
 from widthtune.errors import WidthtuneError
-
-_GLIMPSE = 256
 
 
 def array_items(pixels: np.ndarray, labels: Sequence[str]) -> list[Item]:
@@ -46,10 +45,9 @@ def read_objects(data: Any, val: Any, options: ReadOptions) -> Source:
         data = splits["train"]
         val = splits.get("val", splits.get("test")) if val is None else val
     parts = [_reader(part) for part in (data, val) if part is not None]
-    read, labels, classes = parts[0]
-    to_bytes = _converter([read(row) for row in range(0, len(labels), 1 + len(labels) // _GLIMPSE)])
+    classes = parts[0][2]
     items = [
-        _items(lambda row, read=read: to_bytes(read(row)), labels)  # type: ignore[misc]
+        _items(lambda row, read=read: _raw(read(row)), labels)  # type: ignore[misc]
         for read, labels, _ in parts
     ]
     name = "arrays" if isinstance(data, tuple) else type(data).__name__
@@ -146,43 +144,5 @@ def _named(labels: Any, names: Sequence[str] | None) -> tuple[list[str], list[st
     return [classes[row] for row in rows], classes
 
 
-def _channels_last(image: Any) -> np.ndarray:
-    pixels = np.asarray(image.detach().cpu() if isinstance(image, torch.Tensor) else image)
-    if pixels.ndim not in (2, 3) or pixels.dtype.kind not in "biuf":
-        raise WidthtuneError(
-            f"An image has shape {pixels.shape} and type {pixels.dtype}. Pass numbers shaped "
-            "H × W, H × W × C or C × H × W."
-        )
-    if pixels.ndim == 2:
-        return pixels[:, :, None]
-    # Two equal sides are the picture's; otherwise the channels are the shorter end.
-    a, b, c = pixels.shape
-    first = b == c != a or (a != b and a < c) or (a == b == c and isinstance(image, torch.Tensor))
-    return pixels.transpose(1, 2, 0) if first else pixels
-
-
-def _converter(glimpse: list[Any]) -> Callable[[Any], Any]:
-    """One mapping to bytes for all images, so that brightness between them keeps its meaning."""
-    arrays = [_channels_last(image) for image in glimpse if not isinstance(image, Image.Image)]
-    low, high = np.float32(0), np.float32(255)
-    if arrays and arrays[0].dtype != np.uint8:
-        ranges = np.array(
-            [(np.nanmin(a, (0, 1)), np.nanmax(a, (0, 1))) for a in arrays], np.float32
-        )
-        low, high = ranges[:, 0].min(0), ranges[:, 1].max(0)
-        for usual in (255, 1):  # keep the two usual scales exactly, unless little of one is used
-            if low.min() >= 0 and usual / 4 < high.max() <= usual:
-                low, high = np.float32(0), np.float32(usual)
-
-    def to_bytes(image: Any) -> Any:
-        if isinstance(image, Image.Image):
-            return image
-        pixels = _channels_last(image)
-        if pixels.dtype == np.uint8:
-            return pixels
-        scaled = (np.nan_to_num(pixels.astype(np.float32)) - low) / np.where(
-            high > low, high - low, 1
-        )
-        return (scaled * 255).round().clip(0, 255).astype(np.uint8)
-
-    return to_bytes
+def _raw(image: Any) -> Any:
+    return image if isinstance(image, Image.Image) else channels_last(image)

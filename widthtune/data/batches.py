@@ -1,54 +1,16 @@
 """Batches at one resolution: resized, augmented and normalised a batch at a time."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 import torch
-from PIL import Image
 from torch import Tensor
-from torch.nn import functional
 
 from widthtune.data.images import Images, Split
-from widthtune.data.pictures import Fit, decode
+from widthtune.data.preprocess import Preprocess
 
 MOST_RESIZED_BYTES = 200e6
 MOST_REPEATS = 10
-
-
-@dataclass(frozen=True)
-class Preprocess:
-    """How a model's input is made. Call it on a path or an image to get a C × H × W tensor."""
-
-    resolution: int
-    stored_side: int
-    fit: Fit
-    mean: tuple[float, ...]
-    std: tuple[float, ...]
-    channels: int
-
-    def __call__(self, image: Image.Image | str | np.ndarray) -> Tensor:
-        if isinstance(image, np.ndarray):
-            image = np.atleast_3d(image)
-        pixels = decode(image, self.stored_side, self.fit).pixels
-        return self.normalise(self.resize(np.array(pixels[None])))[0]
-
-    def resize(self, pixels: np.ndarray) -> Tensor:
-        """From N × H × W × C bytes to N × C × H × W bytes, still channels-last in memory."""
-        batch = torch.from_numpy(pixels).permute(0, 3, 1, 2)
-        if batch.shape[-1] == self.resolution:
-            return batch
-        return functional.interpolate(batch, self.resolution, mode="bilinear", antialias=True)
-
-    def normalise(self, batch: Tensor) -> Tensor:
-        # Whole rows at a time: broadcasting over three interleaved channels does not vectorise.
-        mean, std = (
-            torch.tensor(values, device=batch.device).repeat(self.resolution) * 255
-            for values in (self.mean, self.std)
-        )
-        rows = batch.permute(0, 2, 3, 1).flatten(2).float().sub_(mean).div_(std)
-        batch = rows.unflatten(2, (self.resolution, -1)).permute(0, 3, 1, 2)
-        return batch.mean(1, keepdim=True) if self.channels == 1 else batch
 
 
 class Batches:

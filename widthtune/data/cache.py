@@ -5,6 +5,7 @@ import os
 import shutil
 import tempfile
 import time
+import zlib
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -77,6 +78,25 @@ def shrink(limit: float, spare_recent: bool = False) -> None:
             excess -= length
 
 
+def scratch() -> BinaryIO:
+    """A temporary file on the cache's disk: the system's own folder may be memory."""
+    return tempfile.TemporaryFile(dir=_folder())
+
+
+def _stored_index(listing: Path) -> Index | None:
+    try:
+        with listing.open("rb") as file, np.load(file) as stored:
+            return dict(stored)
+    except Exception:  # missing, empty or damaged, in any of the ways that zip files can be
+        return None
+
+
+def _checksum(pixels: np.ndarray) -> int:
+    """Of a few places, enough to notice a file that a crash left as zeros."""
+    places = np.linspace(0, len(pixels) - 1, 256, dtype=np.int64)
+    return zlib.crc32(read_rows(pixels, places).tobytes())
+
+
 def fetch(
     key: str | None, size: int, fill: Callable[[BinaryIO], Index]
 ) -> tuple[np.ndarray, Index]:
@@ -86,24 +106,29 @@ def fetch(
         folder.mkdir(parents=True, exist_ok=True)
         if key is None or size > _limit():
             _check_room(folder, size)
-            with tempfile.TemporaryFile(dir=folder) as scratch:
-                index = fill(scratch)
-                scratch.flush()
-                return np.memmap(scratch, np.uint8, "r"), index
+            with scratch() as file:
+                index = fill(file)
+                file.flush()
+                return np.memmap(file, np.uint8, "r"), index
         pixels, listing = folder / f"{key}.pixels", folder / f"{key}.npz"
         with FileLock(pixels.with_suffix(".lock")):
-            if not (listing.exists() and pixels.exists() and pixels.stat().st_size == size):
-                listing.unlink(missing_ok=True)
-                shrink(_limit() - size, spare_recent=True)
-                _check_room(folder, size)
-                with pixels.open("wb") as file:
-                    index = fill(file)
-                # The index comes last, by rename: it is what marks the entry as whole.
-                np.savez(folder / f"{key}.partial.npz", allow_pickle=False, **index)
-                (folder / f"{key}.partial.npz").replace(listing)
-            pixels.touch()
-            with np.load(listing) as stored:
-                return np.memmap(pixels, np.uint8, "r"), dict(stored)
+            if pixels.exists() and pixels.stat().st_size == size:
+                mapped, stored = np.memmap(pixels, np.uint8, "r"), _stored_index(listing)
+                if stored and stored.pop("checksum", None) == _checksum(mapped):
+                    pixels.touch()
+                    return mapped, stored
+                del mapped  # Windows can't replace a file that is mapped
+            listing.unlink(missing_ok=True)
+            pixels.unlink(missing_ok=True)  # not truncated, as another run may have it mapped
+            shrink(_limit() - size, spare_recent=True)
+            _check_room(folder, size)
+            with pixels.open("wb") as file:
+                index = fill(file)
+            mapped, partial = np.memmap(pixels, np.uint8, "r"), folder / f"{key}.partial.npz"
+            # The index comes last, by rename: it is what marks the entry as whole.
+            np.savez(partial, allow_pickle=False, checksum=_checksum(mapped), **index)
+            partial.replace(listing)
+            return mapped, index
 
 
 def read_rows(pixels: np.ndarray, rows: np.ndarray) -> np.ndarray:

@@ -2,17 +2,26 @@
 
 import hashlib
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
+import pi_heif
+import tifffile
 from PIL import Image, ImageOps, UnidentifiedImageError
 
+from widthtune.data.bands import deep_values, has_bands, read_bands
+from widthtune.data.ranges import ValueRange, quantiles
 from widthtune.errors import first_line
 
 Fit = Literal["crop", "pad", "stretch"]
 
 MOST_PIXELS = 178_000_000  # Pillow's own refusal begins just above
+THUMBNAIL = 32
+
+pi_heif.register_heif_opener()
 
 
 class Unreadable(Exception):
@@ -23,7 +32,26 @@ class Unreadable(Exception):
 class Picture:
     pixels: np.ndarray  # side × side × channels
     size: tuple[int, int]  # of the original
-    digest: bytes  # equal for copies
+    digest: bytes  # of the bytes that `pixels` were made from
+    # The rest is the same at any side and fit.
+    fingerprint: bytes  # equal for copies
+    thumbnail: np.ndarray  # the whole image, as THUMBNAIL × THUMBNAIL × 3
+    quantiles: np.ndarray | None = None  # of values that had to be mapped to bytes
+
+
+@contextmanager
+def _reading() -> Iterator[None]:
+    try:
+        yield
+    except Unreadable:
+        raise
+    except Exception as error:  # decoders raise many kinds
+        raise Unreadable(getattr(error, "strerror", None) or first_line(error)) from error
+
+
+def _check_size(pixels: float) -> None:
+    if pixels > MOST_PIXELS:
+        raise Unreadable(f"more than {MOST_PIXELS // 10**6} megapixels")
 
 
 def _open(raw: Any) -> Image.Image:
@@ -32,25 +60,32 @@ def _open(raw: Any) -> Image.Image:
     except UnidentifiedImageError:
         empty = not os.path.getsize(raw)  # noqa: PTH202
         raise Unreadable("empty file" if empty else "not an image, despite its name") from None
-    if image.width * image.height > MOST_PIXELS:
-        raise Unreadable(f"more than {MOST_PIXELS // 10**6} megapixels")
+    _check_size(image.width * image.height)
     return image
 
 
-def original_size(raw: Any) -> tuple[int, int] | None:
-    """Width and height from the header alone; None for what can't be read."""
-    if isinstance(raw, np.ndarray):
-        return raw.shape[1], raw.shape[0]
-    try:
+def _with_bands(raw: Any) -> Any:
+    """The values of a TIFF file that Pillow can't hold; anything else as it came."""
+    if isinstance(raw, str | os.PathLike) and str(raw).lower().endswith((".tif", ".tiff")):
+        with tifffile.TiffFile(raw) as file:
+            if has_bands(series := file.series[0]):
+                _check_size(series.size / 3)
+                return read_bands(series)
+    return raw
+
+
+def original_shape(raw: Any, bands: bool = True) -> tuple[int, ...]:
+    """Height, width and channels, from the header where that tells. Raises Unreadable."""
+    with _reading():
+        if isinstance(raw := _with_bands(raw) if bands else raw, np.ndarray):
+            return raw.shape
         with _open(raw) as image:
-            return image.size
-    except Exception:
-        return None
+            return image.height, image.width, 3
 
 
 def _rgb(image: Image.Image) -> Image.Image:
-    if image.mode.startswith(("I", "F")):
-        # Plain conversion clips these to white. Sensors seldom fill 16 bits, so stretch the range.
+    ImageOps.exif_transpose(image, in_place=True)
+    if image.mode.startswith(("I", "F")):  # plain conversion clips these to white
         values = np.nan_to_num(np.asarray(image, np.float32))
         low, span = values.min(), np.ptp(values) or 1
         image = Image.fromarray(((values - low) * (255 / span)).round().astype(np.uint8))
@@ -61,31 +96,61 @@ def _rgb(image: Image.Image) -> Image.Image:
 
 def _square(image: Image.Image, side: int, fit: Fit) -> np.ndarray:
     size, method = (side, side), Image.Resampling.BILINEAR
-    if fit == "stretch":
+    if fit == "stretch" or image.size == size:
         return np.asarray(image.resize(size, method))
     return np.asarray((ImageOps.fit if fit == "crop" else ImageOps.pad)(image, size, method))
 
 
-def decode(raw: Any, side: int, fit: Fit) -> Picture:
-    """Takes a path, a Pillow image or an H × W × C array of bytes. Raises Unreadable."""
-    if isinstance(raw, np.ndarray):
-        size, digest = (raw.shape[1], raw.shape[0]), hashlib.sha256(raw.tobytes()).digest()
-        if size != (side, side):
-            planes = [
-                _square(Image.fromarray(plane), side, fit) for plane in raw.transpose(2, 0, 1)
-            ]
-            raw = np.stack(planes, axis=-1)
-        return Picture(raw.repeat(3, axis=2) if raw.shape[2] == 1 else raw, size, digest[:16])
-    try:
+def _hash(content: bytes) -> bytes:
+    return hashlib.sha256(content).digest()[:16]
+
+
+def _square_planes(pixels: np.ndarray, side: int, fit: Fit) -> np.ndarray:
+    if pixels.shape[:2] != (side, side):
+        planes = [_square(Image.fromarray(plane), side, fit) for plane in pixels.transpose(2, 0, 1)]
+        pixels = np.stack(planes, axis=-1)
+    return pixels.repeat(3, axis=2) if pixels.shape[2] == 1 else pixels
+
+
+def _from_array(values: np.ndarray, side: int, fit: Fit, value_range: ValueRange | None) -> Picture:
+    pixels, found = values, None
+    digest = fingerprint = _hash(values.tobytes())
+    if values.dtype != np.uint8 and value_range:
+        pixels, found = value_range.to_bytes(values), quantiles(values)
+        digest = _hash(pixels.tobytes())
+    height, width, channels = pixels.shape
+    shown = pixels if channels in (1, 3) else pixels[..., [0, channels // 2, -1]]
+    thumbnail = _square_planes(shown, THUMBNAIL, "stretch")
+    square = _square_planes(pixels, side, fit)
+    return Picture(square, (width, height), digest, fingerprint[:8], thumbnail, found)
+
+
+def _from_image(image: Image.Image, raw: Any, side: int, fit: Fit) -> Picture:
+    size = image.size
+    image.draft(None, (side, side))  # JPEG can decode at down to an eighth of its size
+    drafted, rgb = image.size, _rgb(image)
+    pixels, digest = _square(rgb, side, fit), _hash(rgb.tobytes())
+    fingerprint = digest
+    if image.format in ("JPEG", "MPO") and side != THUMBNAIL:  # its pixels depend on `side`
+        with _open(raw) as again:
+            again.draft(None, (THUMBNAIL, THUMBNAIL))
+            if again.size != drafted:
+                rgb = _rgb(again).copy()
+                fingerprint = _hash(rgb.tobytes())
+    same = side == THUMBNAIL and size[0] == size[1]
+    thumbnail = pixels if same else _square(rgb, THUMBNAIL, "stretch")
+    return Picture(pixels, size, digest, fingerprint[:8], thumbnail)
+
+
+def decode(raw: Any, side: int, fit: Fit, value_range: ValueRange | None = None) -> Picture:
+    """Takes a path, a Pillow image or an H × W × C array. Raises Unreadable.
+
+    Without a range, a file is read as Pillow has it, and 16-bit grey is stretched on its own.
+    """
+    with _reading():
+        if isinstance(raw := _with_bands(raw) if value_range else raw, np.ndarray):
+            return _from_array(raw, side, fit, value_range)
         with _open(raw) as image:
-            size = image.size
-            image.draft(None, (side, side))  # JPEG can decode at down to an eighth of its size
-            ImageOps.exif_transpose(image, in_place=True)
-            rgb = _rgb(image)
-            return Picture(
-                _square(rgb, side, fit), size, hashlib.sha256(rgb.tobytes()).digest()[:16]
-            )
-    except Unreadable:
-        raise
-    except Exception as error:  # Pillow's decoders raise many kinds
-        raise Unreadable(getattr(error, "strerror", None) or first_line(error)) from error
+            if value_range and (values := deep_values(image, raw)) is not None:
+                return _from_array(values, side, fit, value_range)
+            return _from_image(image, raw, side, fit)

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from widthtune.data.batches import Batches, Preprocess
+from widthtune.data.batches import Batches
 from widthtune.data.images import Images
 from widthtune.errors import WidthtuneError, first_line
 from widthtune.models.builder import Builder
@@ -101,8 +101,7 @@ def make_trainer(
     mean, std = images.mean, images.std
     if (trained or builder.pretrained) and len(mean) == 3:
         mean, std = builder.family.normalisation
-    side = images.pixels.shape[1]
-    preprocess = Preprocess(run.resolution, side, images.fit, mean, std, builder.channels)
+    preprocess = images.preprocess(run.resolution, mean, std, builder.channels)
     return Trainer(model, Batches(images, preprocess, device), run.recipe, run.seed)
 
 
