@@ -119,6 +119,7 @@ def train(
     data: Annotated[str | None, Option(help=flag.DATA_HELP)] = None,
     width: flag.Width = None,
     resolution: flag.Resolution = None,
+    cut: flag.Cut = None,
     pretrained: flag.Pretrained = False,
     val: flag.Val = None,
     label: flag.Label = None,

@@ -19,6 +19,9 @@ Pretrained = Annotated[
 ]
 Width = Annotated[str | None, Option(help="Such as 0.5 or 1/4. Default: 1.")]
 Resolution = Annotated[int | None, Option(help="In pixels. Default: the model's own.")]
+Cut = Annotated[
+    str | None, Option(help="End the network after this module, such as layer3. Default: whole.")
+]
 Seed = Annotated[int | None, Option(help="The same seed gives the same result. Default: 0.")]
 Device = Annotated[str | None, Option(help="cpu, cuda, cuda:N or mps. Default: the best there is.")]
 Out = Annotated[Path | None, Option(help="Where to save. Default: under ./widthtune-runs.")]

@@ -1,4 +1,4 @@
-"""One model family, fitted to a task, at any width and resolution."""
+"""One model family, fitted to a task, as any of its variants."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,11 +10,14 @@ from torch import Tensor, nn
 from widthtune.errors import WidthtuneError, first_line
 from widthtune.flow import main_output
 from widthtune.models.catalogue import Family, ModelLike, find_family
+from widthtune.models.classifier import calm_classifier, zero_classifier
 from widthtune.models.cost import count_params
 from widthtune.models.footprint import check_on_meta, within_memory
+from widthtune.models.cuts import cut_after
 from widthtune.models.rehearsal import rehearsal
 from widthtune.models.scaling import Scaler, check_width, refusal
 from widthtune.models.sizing import Unscalable
+from widthtune.models.variant import Variant
 
 SMALLEST, LARGEST = 8, 2048
 _MOST_KEPT_PARAMS = 80e6
@@ -57,8 +60,28 @@ class Builder:
         shape = (batch, self.channels, resolution, resolution)
         return torch.randn(shape, generator=torch.Generator().manual_seed(0))
 
-    def build(self, width: float, resolution: int) -> nn.Module:
+    def build(self, variant: Variant) -> nn.Module:
         """A new model in training mode, drawn from torch's random state."""
+        model = self._whole(variant.width, variant.resolution)
+        if variant.cut is None:
+            return model
+        classes = self.num_classes or self.outputs(model, variant.resolution)
+        return cut_after(model, variant.cut, self.example(variant.resolution), classes)
+
+    def for_training(self, variant: Variant) -> nn.Module:
+        """`build`, with a classifier that is about to learn its classes."""
+        model = self.build(variant)
+        classes = self.num_classes or self.outputs(model, variant.resolution)
+        if self.pretrained:
+            zero_classifier(model, self.example(variant.resolution), classes)
+        else:
+            calm_classifier(model, classes)
+        return model
+
+    def outputs(self, model: nn.Module, resolution: int) -> int:
+        return self._try(model, resolution).shape[1]
+
+    def _whole(self, width: float, resolution: int) -> nn.Module:
         check_width(width)
         check_resolution(resolution)
         if self.pretrained and width != 1:
@@ -95,10 +118,10 @@ class Builder:
         except Unscalable as objection:
             raise refusal(self.family.name, width, objection) from None
 
-    def sample(self, width: float, resolution: int) -> nn.Module:
+    def sample(self, variant: Variant) -> nn.Module:
         """A model to measure: always the same one, and the random state is left alone."""
         with _apart():
-            return self.build(width, resolution)
+            return self.build(variant)
 
     def unscaled(self, width: float, resolution: int) -> nn.Module:
         """What the family itself builds; `width` matters only to a factory that takes it."""
@@ -176,15 +199,23 @@ def create_model(
     resolution: int | None = None,
     num_classes: int | None = None,
     *,
+    cut: str | None = None,
     channels: int = 3,
     pretrained: bool = False,
 ) -> nn.Module:
     """A timm name, `torchvision/NAME` or `file.py:factory`, at `width` times its stock width.
 
-    `resolution` defaults to the model's own, and `num_classes` to its own too.
+    `resolution` defaults to the model's own, and `num_classes` to its own too. With `cut`, the
+    network ends after the module of that name, with pooling and a new classifier.
     """
     if num_classes is not None and (not isinstance(num_classes, Integral) or num_classes < 1):
         raise WidthtuneError(f"num_classes must be a whole number from 1, not {num_classes!r}.")
     family = find_family(name, pretrained)
     builder = Builder(family, num_classes, channels, pretrained)
-    return builder.build(width, family.resolution if resolution is None else resolution)
+    side = family.resolution if resolution is None else resolution
+    variant, stock = Variant(width, side, cut=cut), Builder(family, None, channels)
+    if pretrained and (
+        cut or (num_classes and num_classes != stock.outputs(stock.sample(variant), side))
+    ):
+        return builder.for_training(variant)  # the weights come with no classifier for this
+    return builder.build(variant)

@@ -9,6 +9,7 @@ from widthtune.forecast.space import Budget, Size
 from widthtune.models.builder import WrongResolution
 from widthtune.models.cost import count_macs, count_params, measure_latency
 from widthtune.models.scaling import TooLarge, WrongWidth
+from widthtune.models.variant import Variant
 from widthtune.quantities import count_text, seconds_text
 from widthtune.training.task import Job
 
@@ -45,7 +46,7 @@ class Candidates:
     def cost(self, size: Size, timed: bool = False) -> Cost:
         known, builder = self._costs.get(size), self.job.builder
         if known is None or (timed and known.latency is None):
-            model, latency = builder.sample(*size), None
+            model, latency = builder.sample(Variant(*size)), None
             macs = count_macs(model, builder.example(size.resolution))
             if timed:
                 batch = builder.example(size.resolution, self.budget.latency_batch)

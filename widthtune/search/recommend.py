@@ -19,6 +19,7 @@ from widthtune.models.builder import check_resolution
 from widthtune.models.catalogue import ModelLike
 from widthtune.models.receptive_field import receptive_fields
 from widthtune.models.scaling import check_width
+from widthtune.models.variant import Variant
 from widthtune.progress import Progress, silent
 from widthtune.quantities import COUNTS, SECONDS, numbers, quantity, whole
 from widthtune.records import claim, folder_name, plain
@@ -123,7 +124,7 @@ def recommend(
     folder, candidates = job.check_out(out), Candidates(job, budget)
     offered = asked or default_resolutions(job.family.resolution)
     sizes = candidates.sizes(offered_widths, offered, asked=bool(asked))
-    smallest = job.builder.sample(*min(sizes))
+    smallest = job.builder.sample(Variant(*min(sizes)))
     recipe = short_recipe(smallest, pretrained, steps, shift, flip)
     images = job.decode(max(size.resolution for size in sizes), sample_sizes(recipe))
     space = Space(

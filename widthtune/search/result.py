@@ -16,6 +16,7 @@ from widthtune.forecast.space import Budget, Size
 from widthtune.models.builder import Builder
 from widthtune.models.catalogue import ModelLike, find_family
 from widthtune.models.receptive_field import ReceptiveField
+from widthtune.models.variant import Variant
 from widthtune.records import FORMAT, plain, read_json, typed, write_json
 from widthtune.training.full import Schedule, train
 from widthtune.training.saved import Trained
@@ -120,7 +121,7 @@ class Recommendation:
         builder = Builder(
             find_family(self._source(model)), classes, self.channels, self.task.pretrained
         )
-        return builder.build(self.width, self.resolution)
+        return builder.for_training(Variant(self.width, self.resolution))
 
     def to_dict(self) -> dict[str, Any]:
         headline = {

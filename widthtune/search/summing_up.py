@@ -6,6 +6,7 @@ from widthtune.forecast.decision import choose, informed
 from widthtune.forecast.evidence import Evidence
 from widthtune.forecast.reasons import explain
 from widthtune.forecast.space import Size
+from widthtune.models.variant import Variant
 from widthtune.search.candidates import Candidates
 from widthtune.search.result import RESULT, Option, Recommendation
 from widthtune.search.search import Search
@@ -76,7 +77,7 @@ def verified(result: Recommendation, search: Search) -> Recommendation:
     def train(option: Option) -> Option:
         size = option.width, option.resolution
         trained = train_size(
-            search.job, *size, result.schedule, result.seed, None, result.directory
+            search.job, Variant(*size), result.schedule, result.seed, None, result.directory
         )
         return replace(option, full_accuracy=trained.balanced_accuracy)
 

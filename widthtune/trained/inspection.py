@@ -14,6 +14,7 @@ from widthtune.errors import WidthtuneError
 from widthtune.models.catalogue import ModelLike
 from widthtune.models.checkpoints import load_weights, read_checkpoint
 from widthtune.models.receptive_field import ReceptiveField, receptive_fields
+from widthtune.models.variant import Variant
 from widthtune.progress import Progress, silent
 from widthtune.quantities import one_number
 from widthtune.records import FORMAT, plain
@@ -103,7 +104,7 @@ def inspect(
     side = size[1] if resolution is None else resolution
     if card and (scale, side) != size:
         raise WidthtuneError(f"{path} has width {size[0]:g} and {size[1]} px. Leave the size out.")
-    sample = job.builder.sample(scale, side)
+    sample = job.builder.sample(Variant(scale, side, cut=card.cut if card else None))
     scored = not pretrained or isinstance(model, torch.nn.Module)
     if project and not scored:
         raise WidthtuneError(

@@ -19,6 +19,7 @@ from widthtune.models.builder import check_resolution
 from widthtune.models.catalogue import ModelLike
 from widthtune.models.cost import count_params
 from widthtune.models.scaling import check_width
+from widthtune.models.variant import Variant
 from widthtune.progress import Progress, silent
 from widthtune.quantities import one_number, quantity, whole
 from widthtune.records import claim, folder_name, plain
@@ -66,6 +67,7 @@ def train(
     width: float | str = 1.0,
     resolution: int | None = None,
     *,
+    cut: str | None = None,
     epochs: int | None = None,
     optimizer: Optimizer = "adamw",
     lr: float | None = None,
@@ -98,21 +100,27 @@ def train(
     )
     resolution = job.family.resolution if resolution is None else resolution
     check_resolution(resolution)
-    return train_size(job, width, resolution, schedule, seed, job.check_out(out), under)
+    return train_size(
+        job,
+        Variant(float(width), int(resolution), cut=cut),
+        schedule,
+        seed,
+        job.check_out(out),
+        under,
+    )
 
 
 def train_size(
     job: Job,
-    width: float,
-    resolution: int,
+    variant: Variant,
     schedule: Schedule,
     seed: int,
     out: Path | None,
     under: Path | None,
 ) -> Trained:
     task, augmentation = job.task, job.task.augmentation
-    model = job.builder.sample(width, resolution)  # a size that can't be built is refused first
-    images = job.decode(resolution)
+    model = job.builder.sample(variant)  # a size that can't be built is refused first
+    images = job.decode(variant.resolution)
     recipe = Recipe(
         schedule.steps(len(images.train.rows), task.pretrained),
         schedule.lr or peak_rate(model, task.pretrained, True, schedule.optimizer),
@@ -121,10 +129,12 @@ def train_size(
         augmentation.shift,
         augmentation.flip,
     )
-    run = Run(float(width), int(resolution), recipe, seed)
+    run = Run(**variant.axes(), recipe=recipe, seed=seed)
     settings = {"model": job.model_digest(model), "data": images.digest, **plain(run)}
     del model
-    name = folder_name(settings, task.model_name, job.source.name, f"w{width:g}", f"{resolution}px")
+    name = folder_name(
+        settings, task.model_name, job.source.name, f"w{run.width:g}", f"{run.resolution}px"
+    )
     folder = out or (under / name if under else job.default_out(name))
     with claim(folder, settings):
         if not (folder / CARD).exists():
@@ -137,7 +147,7 @@ def train_size(
 def _train(job: Job, images: Images, run: Run, folder: Path) -> None:
     trainer = make_trainer(job.builder, images, run, job.device)
     start = time.monotonic() - _restore(trainer, folder / CHECKPOINT)
-    saved_at, label = time.monotonic(), f"Training width {run.width:g} at {run.resolution} px"
+    saved_at, label = time.monotonic(), f"Training {run.label}"
 
     def after_step() -> None:
         nonlocal saved_at
@@ -159,9 +169,9 @@ def _train(job: Job, images: Images, run: Run, folder: Path) -> None:
         raise WidthtuneError(f"{job.family.name} fails: {first_line(error)}. {remedy}.") from error
     model = trainer.model.cpu()
     trained = Trained(
-        job.task,
         run.width,
         run.resolution,
+        job.task,
         count_params(model),
         macs,
         score.accuracy,
@@ -173,6 +183,7 @@ def _train(job: Job, images: Images, run: Run, folder: Path) -> None:
         trainer.batches.preprocess,
         profile,
         folder,
+        cut=run.cut,
     )
     save(trained, model)
 

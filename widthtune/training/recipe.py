@@ -84,16 +84,3 @@ def short_recipe(
 def sample_sizes(recipe: Recipe) -> tuple[int, int]:
     """The most training and validation images worth decoding: two epochs, as the band assumes."""
     return max(SAMPLE[0], recipe.steps * recipe.batch_size // 2), SAMPLE[1]
-
-
-def calm_classifier(model: nn.Module, classes: int) -> None:
-    """Bring an output layer that is drawn far larger than torch's default down to that size.
-
-    EfficientNets and MobileNets scale theirs by the number of classes, expecting 1,000. With ten,
-    the logits start so large that a short run is spent on shrinking them, more so when wide.
-    """
-    layers = [part for part in model.modules() if isinstance(part, nn.Linear)]
-    if layers and layers[-1].out_features == classes:
-        weight = layers[-1].weight.data
-        if (excess := weight.std() * (3 * weight.shape[1]) ** 0.5) > 3:
-            weight /= excess

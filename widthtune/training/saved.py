@@ -19,6 +19,7 @@ from widthtune.errors import WidthtuneError, first_line
 from widthtune.files import replace_file
 from widthtune.models.builder import Builder
 from widthtune.models.catalogue import ModelLike, find_family
+from widthtune.models.variant import Variant
 from widthtune.records import FORMAT, plain, read_json, typed, write_json
 from widthtune.saturation.profile import Profile
 from widthtune.training.recipe import Recipe
@@ -28,12 +29,10 @@ WEIGHTS, CARD, NUMBERS = "model.safetensors", "model.json", "numbers.json"
 
 
 @dataclass(frozen=True)
-class Trained:
+class Trained(Variant):
     """What `train` did, and where it put the model."""
 
     task: Task
-    width: float
-    resolution: int
     params: int
     macs: int
     accuracy: float
@@ -47,7 +46,8 @@ class Trained:
     directory: Path
 
     def to_dict(self) -> dict[str, Any]:
-        return {"format": FORMAT, "steps": self.recipe.steps, **plain(self)}
+        headline = {"model": self.task.model_name, "input": self.input, "steps": self.recipe.steps}
+        return {"format": FORMAT, **headline, **plain(self)}
 
 
 class Loaded(NamedTuple):
@@ -106,7 +106,8 @@ def load(directory: str | os.PathLike[str], model: ModelLike | None = None) -> L
         )
     builder = Builder(find_family(source), len(card.classes), card.preprocess.channels)
     with torch.random.fork_rng(devices=[]):
-        network = builder.unscaled(card.width, card.resolution)
+        # A cut is traced from the scaled model, whose own numbers it may hold.
+        network = builder.build(card) if card.cut else builder.unscaled(card.width, card.resolution)
     numbers = read_json(folder / NUMBERS)["modules"]
     try:
         saved = safetensors.torch.load_file(folder / WEIGHTS)

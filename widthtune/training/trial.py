@@ -12,12 +12,13 @@ from widthtune.data.batches import Batches
 from widthtune.data.images import Images
 from widthtune.errors import WidthtuneError, first_line
 from widthtune.models.builder import Builder
+from widthtune.models.variant import Variant
 from widthtune.records import plain, typed
 from widthtune.saturation.profile import Layer, Profile, Tail
 from widthtune.training.hardware import seeded
 from widthtune.training.loop import Diverged, Trainer
 from widthtune.training.memory import out_of_memory
-from widthtune.training.recipe import Recipe, calm_classifier
+from widthtune.training.recipe import Recipe
 
 RETRIES = 2
 _NO_PROFILE = Profile(())
@@ -25,9 +26,7 @@ DIVERGED, OUT_OF_MEMORY = "diverged", "out of memory"
 
 
 @dataclass(frozen=True)
-class Run:
-    width: float
-    resolution: int
+class Run(Variant):
     recipe: Recipe
     seed: int
 
@@ -95,9 +94,7 @@ def make_trainer(
     builder: Builder, images: Images, run: Run, device: torch.device, trained: bool = False
 ) -> Trainer:
     """Call it, and use the trainer, inside `seeded`. `trained` weights expect the usual input."""
-    model = builder.build(run.width, run.resolution)
-    if not builder.pretrained:
-        calm_classifier(model, len(images.summary.classes))
+    model = builder.build(run) if trained else builder.for_training(run)
     mean, std = images.mean, images.std
     if (trained or builder.pretrained) and len(mean) == 3:
         mean, std = builder.family.normalisation

@@ -1,0 +1,31 @@
+"""Which member of a model family to build."""
+
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Variant:
+    """Runs, options and saved models extend it, so a new axis reaches them and their files."""
+
+    width: float
+    resolution: int
+    cut: str | None = field(default=None, kw_only=True)  # the module after which it ends
+
+    def axes(self) -> dict[str, Any]:
+        return {axis.name: getattr(self, axis.name) for axis in fields(Variant)}
+
+    @property
+    def variant(self) -> "Variant":
+        """Without what a subclass adds, to compare or to use as a key."""
+        return Variant(**self.axes())
+
+    @property
+    def input(self) -> list[int]:
+        """Height and width."""
+        return [self.resolution, self.resolution]
+
+    @property
+    def label(self) -> str:
+        ending = f", cut after {self.cut}" if self.cut else ""
+        return f"width {self.width:g} at {self.resolution} px{ending}"
