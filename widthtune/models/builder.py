@@ -12,8 +12,8 @@ from widthtune.flow import main_output
 from widthtune.models.catalogue import Family, ModelLike, find_family
 from widthtune.models.classifier import calm_classifier, zero_classifier
 from widthtune.models.cost import count_params
-from widthtune.models.footprint import check_on_meta, within_memory
 from widthtune.models.cuts import cut_after
+from widthtune.models.footprint import check_on_meta, within_memory
 from widthtune.models.rehearsal import rehearsal
 from widthtune.models.scaling import Scaler, check_width, refusal
 from widthtune.models.sizing import Unscalable
