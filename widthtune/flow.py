@@ -1,8 +1,13 @@
 """Follow tensors through a real forward pass, whatever Python the model runs on the way."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import fields, is_dataclass
+from functools import reduce
+from itertools import count
+from operator import or_
+from types import SimpleNamespace
 from typing import Any, Generic, TypeVar
 
 import torch
@@ -21,24 +26,81 @@ CONVOLUTIONS = (
     nn.ConvTranspose3d,
 )
 LAYERS = (*CONVOLUTIONS, nn.Linear, nn.MultiheadAttention)
+_MAIN_NAMES = ("logits", "out", "output", "main", "pred", "preds", "prediction", "predictions")
+
+
+def _parts(value: Any) -> Iterable[tuple[Any, Any]]:
+    """A container's items with their names or places; nothing for anything else."""
+    if isinstance(value, tuple | list):
+        return zip(getattr(value, "_fields", range(len(value))), value, strict=True)
+    if isinstance(value, Mapping):
+        return value.items()
+    if is_dataclass(value) and not isinstance(value, type):
+        return [(field.name, getattr(value, field.name, None)) for field in fields(value)]
+    return vars(value).items() if isinstance(value, SimpleNamespace) else ()
 
 
 def tensors(value: Any) -> list[Tensor]:
-    """Every tensor in nested tuples, lists and mappings, in order."""
+    """Every tensor in nested tuples, lists, mappings and dataclasses, in order."""
     if isinstance(value, Tensor):
         return [value]
-    if isinstance(value, Mapping):
-        value = list(value.values())
-    if isinstance(value, tuple | list):
-        return [tensor for item in value for tensor in tensors(item)]
-    return []
+    return [tensor for _, item in _parts(value) for tensor in tensors(item)]
 
 
-def main_output(output: Any) -> Tensor:
-    """The logits of a model with auxiliary heads, or the result of a layer that returns a tuple."""
-    if isinstance(output, Mapping) and "logits" in output:
-        output = output["logits"]
-    return tensors(output)[0]
+def _named(value: Any, matches: Callable[[str], bool]) -> set[int]:
+    """The ids of the tensors that lie, at any depth, under a name that matches."""
+    found: set[int] = set()
+    for name, item in _parts(value):
+        found |= {*map(id, tensors(item))} if matches(str(name).lower()) else _named(item, matches)
+    return found
+
+
+def _candidates(output: Any, classes: int | None, vectors: bool) -> list[Tensor]:
+    """The outputs that may be the main one, going by their types, shapes and names."""
+    found, auxiliary = tensors(output), _named(output, lambda name: "aux" in name)
+    if len(found) == 1:
+        return found
+    tests: list[Callable[[Tensor], bool]] = [
+        lambda tensor: tensor.is_floating_point() and tensor.ndim > 0,
+        lambda tensor: id(tensor) not in auxiliary,
+        lambda tensor: not vectors or tensor.ndim == 2,
+        lambda tensor: classes is None or tensor.shape[1:] == (classes,),
+    ]
+    for test in tests:
+        found = [*filter(test, found)] or found
+    for name in _MAIN_NAMES:
+        named = _named(output, name.__eq__)
+        found = [tensor for tensor in found if id(tensor) in named] or found
+    return found
+
+
+def main_output(output: Any, classes: int | None = None) -> Tensor:
+    """The logits, as far as names and shapes tell: of several vectors, the narrowest.
+
+    Only `logits_of` can tell `(aux, logits)` from `(logits, aux)`, so prefer that.
+    """
+    found = _candidates(output, classes, vectors=True)
+    return min(found, key=lambda tensor: tensor.shape[1] if tensor.ndim == 2 else 0)
+
+
+def _within(layers: int, others: int) -> bool:
+    return layers != others and not layers & ~others
+
+
+def _deepest(found: list[Tensor], layers: Callable[[Tensor], int]) -> Tensor:
+    """The first that no other goes on from, or outdoes in depth with no more axes."""
+
+    def outdone(one: Tensor, other: Tensor) -> bool:
+        deeper = layers(other).bit_count() > layers(one).bit_count()
+        return _within(layers(one), layers(other)) or (deeper and other.ndim <= one.ndim)
+
+    return next(one for one in found if not any(outdone(one, other) for other in found))
+
+
+def end_of_main_path(output: Any, layers: Callable[[Tensor], int]) -> Tensor | None:
+    """`layers` gives the bit set of the layers that a tensor came from."""
+    found = _candidates(output, None, vectors=False)
+    return _deepest(found, layers) if found else None
 
 
 def call_name(name: str, calls: Counter[str]) -> str:
@@ -75,6 +137,57 @@ class Flow(TorchFunctionMode, Generic[T]):
             for output in outputs:
                 self.values[output] = value
         return result
+
+
+class Ancestry(Flow[int]):
+    """A tensor's value is a bit set of the calls with weights that it came from."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._bits = (1 << number for number in count())
+        self._probabilities = WeakIdKeyDictionary()
+
+    def step(
+        self, op: str, args: Sequence[Any], kwargs: Mapping[str, Any], outputs: list[Tensor]
+    ) -> int:
+        inputs = tensors((args, kwargs))
+        if op in ("softmax", "sigmoid"):
+            self._probabilities[outputs[0]] = True
+        weighted = any(isinstance(tensor, nn.Parameter) and tensor.ndim > 1 for tensor in inputs)
+        return reduce(or_, self.known(inputs), next(self._bits) if weighted else 0)
+
+    def of(self, tensor: Tensor) -> int:
+        return self.values.get(tensor) or 0
+
+    def logits(self, output: Any, classes: int | None) -> Tensor:
+        found = _candidates(output, classes, vectors=True)
+        if not found:
+            raise TypeError(f"it returns a {type(output).__name__}, and no tensor")
+        return _deepest(sorted(found, key=self._probabilities.__contains__), self.of)
+
+    def ends(self, output: Any) -> list[Tensor]:
+        """The outputs other than features, which are those that another output goes on from."""
+        found = tensors(output)
+        return [a for a in found if not any(_within(self.of(a), self.of(b)) for b in found)]
+
+
+def logits_of(model: nn.Module, classes: int | None = None) -> Callable[[Tensor], Tensor]:
+    """A function from a batch to the model's logits, whatever else it returns with them.
+
+    The first pass in each mode is followed, to find which output they are.
+    """
+    places: dict[bool, int] = {}
+
+    def logits(batch: Tensor) -> Tensor:
+        if model.training in places:
+            return tensors(model(batch))[places[model.training]]
+        with Ancestry() as ancestry:
+            output = model(batch)
+        found, ids = ancestry.logits(output, classes), [*map(id, tensors(output))]
+        places[model.training] = ids.index(id(found))
+        return found
+
+    return logits
 
 
 @contextmanager

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from widthtune.errors import WidthtuneError, first_line
-from widthtune.flow import main_output
+from widthtune.flow import logits_of
 from widthtune.models.catalogue import Family, ModelLike, find_family
 from widthtune.models.classifier import calm_classifier, zero_classifier
 from widthtune.models.cost import count_params
@@ -156,7 +156,7 @@ class Builder:
     def _try(self, model: nn.Module, resolution: int) -> Tensor:
         try:
             with rehearsal(model):
-                output = main_output(model(self.example(resolution)))
+                output = logits_of(model, self.num_classes)(self.example(resolution))
         except Exception as error:
             raise WrongResolution(
                 f"{self.family.name} does not run at {resolution} px: {first_line(error)}. "

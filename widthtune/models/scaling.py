@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from widthtune.errors import WidthtuneError, first_line
-from widthtune.flow import Flow, tensors
+from widthtune.flow import Ancestry, Flow
 from widthtune.limits import memory_limit
 from widthtune.models.attributes import GUESSES, update_attributes
 from widthtune.models.axes import OUTPUT, TABLE, Axes, Couplings, varying_axes
@@ -89,9 +89,10 @@ class Scaler:
                 self.state.append((buffer, axes))
                 if not name.endswith(("running_mean", "running_var")) and not is_geometric(buffer):
                     couplings.pin((axes[dim] for dim in varying_axes(buffer)), TABLE)
-            with couplings, _Calls(lambda made: self.calls.append([*map(couplings.of, made)])):
+            calls = _Calls(lambda made: self.calls.append([*map(couplings.of, made)]))
+            with Ancestry() as ancestry, couplings, calls:
                 outputs = model(self.example)
-            for output in tensors(outputs):
+            for output in ancestry.ends(outputs):
                 couplings.pin(couplings.of(output), OUTPUT)
 
     def check(self, width: float) -> None:
@@ -172,7 +173,7 @@ def scale_width(module: nn.Module, width: float, example_input: Tensor) -> nn.Mo
     """A new, freshly initialised `module` whose hidden layers are `width` times as wide.
 
     `example_input` is a batch that the module accepts. The shapes of the input and the output
-    stay as they are, and `module` is not changed.
+    stay as they are, but for hidden features that it also returns, and `module` is not changed.
     """
     check_width(width)
     if not isinstance(module, nn.Module) or not isinstance(example_input, Tensor):

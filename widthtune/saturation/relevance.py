@@ -9,7 +9,8 @@ from scipy import stats
 from torch import Tensor, nn
 
 from widthtune.errors import WidthtuneError
-from widthtune.flow import evaluating, main_output
+from widthtune.flow import evaluating, logits_of
+from widthtune.saturation.eager import every_module_called
 from widthtune.saturation.projection import Eigenspace, Projection, eigenspaces
 from widthtune.saturation.tracker import SaturationTracker
 
@@ -44,8 +45,9 @@ class Relevance:
 
 def correct(model: nn.Module, batches: Labelled) -> np.ndarray:
     """Which images the model gets right, in evaluation mode."""
-    with evaluating(model) as device:
-        hits = [main_output(model(x.to(device))).argmax(1).cpu() == y.cpu() for x, y in batches]
+    logits = logits_of(model)
+    with evaluating(model) as device, every_module_called():
+        hits = [logits(x.to(device)).argmax(1).cpu() == y.cpu() for x, y in batches]
     return torch.cat(hits).double().numpy()
 
 

@@ -1,10 +1,10 @@
 """See, and optionally replace, each layer's output, without putting anything on the model."""
 
-import threading
-import warnings
 from collections import Counter
 from collections.abc import Callable
 from contextlib import ExitStack
+from dataclasses import dataclass, field
+from threading import get_ident
 from typing import Any, Self
 
 import torch
@@ -13,8 +13,9 @@ from torch.nn.modules.module import register_module_forward_hook, register_modul
 from torch.nn.parallel import DataParallel, DistributedDataParallel
 
 from widthtune.errors import WidthtuneError
-from widthtune.flow import CONVOLUTIONS, LAYERS, call_name, main_output
-from widthtune.saturation.roles import OUTPUT, Roles
+from widthtune.flow import CONVOLUTIONS, LAYERS, call_name, tensors
+from widthtune.saturation.eager import every_module_called
+from widthtune.saturation.roles import Roles
 
 
 def unwrap(model: nn.Module) -> nn.Module:
@@ -29,10 +30,24 @@ def _key(module: nn.Module) -> int:
     return id(module._forward_hooks)
 
 
-class _Pass(threading.local):
-    calls: Counter[str] | None = None
+def _in_backward() -> bool:
+    """Checkpointed blocks run again during the backward pass."""
+    return torch._C._current_graph_task_id() >= 0
+
+
+@dataclass
+class _Pass:
+    """One thread's forward pass. It is `rooted` if it began with a call of the model itself.
+
+    `model.forward(x)` and a wrapper's calls of its parts have no end that a hook sees. Such a
+    pass lasts until a layer starts the next one, or the results are read.
+    """
+
+    rooted: bool
+    training: bool
     roles: Roles | None = None
-    deferred: list[Callable[[], None]]
+    calls: Counter[str] = field(default_factory=Counter)
+    deferred: list[Callable[[], None]] = field(default_factory=list)
 
 
 class Taps:
@@ -48,9 +63,6 @@ class Taps:
             )
         self.model = unwrap(model)
         self.roles: dict[str, str | None] = {}
-        self._compiled = any(
-            "_orig_mod" in part._modules or part._compiled_call_impl for part in model.modules()
-        )
         modules = dict(self.model.named_modules())
         # Attention's output is its out_proj's, which it never calls as a module.
         inner = {m.out_proj for m in modules.values() if isinstance(m, nn.MultiheadAttention)}
@@ -59,8 +71,8 @@ class Taps:
             for name, module in modules.items()
             if isinstance(module, LAYERS) and module not in inner
         }
-        self._traced: set[bool] = set()
-        self._pass = _Pass()
+        self._traced: set[tuple[bool, bool]] = set()
+        self._passes: dict[int, _Pass] = {}  # by thread
         self._hooks: ExitStack | None = None
 
     def visit(self, name: str, features: Tensor) -> Tensor | None:
@@ -69,31 +81,27 @@ class Taps:
 
     def once_roles_are_known(self, action: Callable[[], None]) -> None:
         """Run `action` now or, in the pass that finds the roles, at its end."""
-        if self._pass.roles is None:
-            action()
+        current = self._passes.get(get_ident())
+        if current and current.roles:
+            current.deferred.append(action)
         else:
-            self._pass.deferred.append(action)
+            action()
+
+    def end_open_passes(self) -> None:
+        """Call this before reading results: it ends the passes that have no end of their own."""
+        for thread, current in list(self._passes.items()):
+            if not current.rooted:
+                self._end(thread)
 
     def __enter__(self) -> Self:
         if self._hooks is not None:
             raise WidthtuneError(f"This {type(self).__name__} is in use already; make another.")
         hooks = self._hooks = ExitStack()
-        before, after = self._before, self._after
-        if self._compiled:
-            # Compiled code does not notice hooks that come or go.
-            torch.compiler.reset()
-            hooks.callback(torch.compiler.reset)
-            before, after = torch.compiler.disable(before), torch.compiler.disable(after)
-            hooks.enter_context(warnings.catch_warnings())
-            warnings.filterwarnings("ignore", ".* when there are global hooks")
-        if any(isinstance(part, nn.TransformerEncoderLayer) for part in self.model.modules()):
-            # The fused path calls no submodules.
-            mha = torch.backends.mha
-            hooks.callback(mha.set_fastpath_enabled, mha.get_fastpath_enabled())
-            mha.set_fastpath_enabled(False)
-        hooks.enter_context(register_module_forward_pre_hook(before))
-        hooks.enter_context(register_module_forward_hook(after, always_call=True))
-        hooks.callback(self._end_pass)  # Ctrl-C skips even an always_call hook
+        hooks.enter_context(every_module_called())
+        hooks.callback(self._end, get_ident())  # Ctrl-C skips even an always_call hook
+        hooks.callback(self.end_open_passes)
+        hooks.enter_context(register_module_forward_pre_hook(self._before))
+        hooks.enter_context(register_module_forward_hook(self._after, always_call=True))
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -102,47 +110,57 @@ class Taps:
             self._hooks = None
 
     def _before(self, module: nn.Module, args: Any) -> None:
-        if _key(module) != _key(self.model):
+        key = _key(module)
+        rooted = key == _key(self.model)
+        if _in_backward() or not (rooted or (key in self.names and self._starts(key, args))):
             return
-        self._end_pass()
-        self._pass.calls = Counter()
-        if module.training not in self._traced:
-            self._pass.deferred = []
-            self._pass.roles = Roles(args)
-            self._pass.roles.__enter__()
+        self._end(get_ident())
+        current = self._passes[get_ident()] = _Pass(rooted, self.model.training)
+        if (rooted, current.training) not in self._traced:
+            current.roles = Roles(self.model, args if rooted else ())
+            current.roles.start()
 
-    def _end_pass(self) -> Roles | None:
-        roles, self._pass.roles, self._pass.calls = self._pass.roles, None, None
-        if roles is not None:
-            roles.__exit__(None, None, None)
-        return roles
+    def _starts(self, key: int, args: Any) -> bool:
+        """Whether this call of a layer starts a pass, and is not its second call in one."""
+        name, current = self.names[key], self._passes.get(get_ident())
+        if current is None or current.rooted or name not in current.calls:
+            return current is None
+        if current.roles:
+            return not current.roles.layers(args)
+        return call_name(name, Counter({name: current.calls[name]})) not in self.roles
+
+    def _end(self, thread: int, output: Any = None) -> None:
+        current = self._passes.pop(thread, None)
+        if current is None or current.roles is None:
+            return
+        current.roles.stop()
+        if current.rooted and output is None:  # it failed
+            return
+        whole = current.rooted or [*self.names.values()][-1] in current.calls
+        self.roles.update(current.roles.finish(output, whole))
+        self._traced.add((current.rooted, current.training))
+        while current.deferred:
+            current.deferred.pop(0)()
 
     def _after(self, module: nn.Module, args: Any, output: Any) -> Any:
-        key, replaced = _key(module), None
-        # Checkpointed blocks run again during the backward pass.
-        if key in self.names and output is not None and torch._C._current_graph_task_id() < 0:
-            replaced = self._layer(module, output)
-        if key == _key(self.model) and (roles := self._end_pass()) and output is not None:
-            self.roles.update(roles.finish(output))
-            self._traced.add(module.training)
-            while self._pass.deferred:
-                self._pass.deferred.pop(0)()
+        key, current, replaced = _key(module), self._passes.get(get_ident()), None
+        if current is None or _in_backward():
+            return None
+        if key in self.names and output is not None:
+            replaced = self._layer(current, module, output)
+        if key == _key(self.model):
+            self._end(get_ident(), output)
         return replaced
 
-    def _layer(self, module: nn.Module, output: Any) -> Any:
-        name, calls, roles = self.names[_key(module)], self._pass.calls, self._pass.roles
-        tensor = main_output(output)
+    def _layer(self, current: _Pass, module: nn.Module, output: Any) -> Any:
+        name, tensor = call_name(self.names[_key(module)], current.calls), tensors(output)[0]
         # Counted from the end, for inputs with no batch axis.
         axis = -1 - len(module.kernel_size) if isinstance(module, CONVOLUTIONS) else -1
-        if calls is None:  # `model.forward(x)` or `model.features(x)`: no pass to trace
-            self.roles.setdefault(name, OUTPUT if name == [*self.names.values()][-1] else None)
-        else:
-            name = call_name(name, calls)
-            if roles is not None:
-                roles.layer(name, tensor, axis)
-            elif name not in self.roles:  # a branch that the traced pass did not take
-                self._traced.clear()
-                return None
+        if current.roles:
+            current.roles.layer(name, tensor, axis)
+        elif name not in self.roles:  # a branch that the traced pass did not take
+            self._traced.clear()
+            return None
         features = self.visit(name, tensor.movedim(axis, -1)) if tensor.numel() else None
         if features is None:
             return None

@@ -80,6 +80,7 @@ class SaturationTracker(Taps):
 
     def moments(self) -> dict[str, Moments]:
         """Each measured layer's moments, merged over devices and DDP ranks."""
+        self.end_open_passes()
         with self._lock:
             merged = _merged((name, moments) for (name, _), moments in self._moments.items())
         if not self._groups:
@@ -90,6 +91,7 @@ class SaturationTracker(Taps):
 
     def profile(self) -> Profile:
         """The profile of all passes since the last `reset`. Under DDP, every rank must call it."""
+        self.end_open_passes()
         if self._profile is None or self._groups:
             self._profile = self._read(self.moments())
         return self._profile
@@ -119,6 +121,7 @@ class SaturationTracker(Taps):
 
     def reset(self) -> None:
         """End an epoch: add its profile to `history`, if it saw anything, and start afresh."""
+        self.end_open_passes()
         if self._moments or self._groups:
             self.history.append(self.profile())
         with self._lock:

@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from widthtune.data.batches import Batches
 from widthtune.data.images import Split
-from widthtune.flow import main_output
+from widthtune.flow import logits_of
 from widthtune.models.cost import count_macs
 from widthtune.saturation.profile import Profile
 from widthtune.saturation.tracker import SaturationTracker
@@ -38,6 +38,7 @@ class Trainer:
     def __init__(self, model: nn.Module, batches: Batches, recipe: Recipe, seed: int) -> None:
         self.model, self.batches, self.recipe, self.seed = model, batches, recipe, seed
         self.device, self.step = batches.device, 0
+        self._forward = logits_of(model, len(batches.images.summary.classes))
         self.layout = self._choose_layout()
         # The CPU's backward pass for most depthwise layers is so slow in bfloat16 that a
         # MobileNet's whole step takes twice as long.
@@ -73,7 +74,7 @@ class Trainer:
 
     def _logits(self, batch: Tensor) -> Tensor:
         with torch.autocast(self.device.type, torch.bfloat16, enabled=self.bfloat16):
-            return main_output(self.model(batch.contiguous(memory_format=self.layout))).float()
+            return self._forward(batch.contiguous(memory_format=self.layout)).float()
 
     def train(self, after_step: Callable[[], None]) -> None:
         """Go on from `self.step` to the end of the recipe. Raises Diverged."""
