@@ -162,6 +162,14 @@ def inspect(
     pretrained: flag.Pretrained = False,
     width: flag.Width = None,
     resolution: flag.Resolution = None,
+    mean: Annotated[
+        str | None, Option(help="The mean that the weights were trained with, such as 0.5,0.5,0.5.")
+    ] = None,
+    std: Annotated[str | None, Option(help="Their standard deviation, likewise.")] = None,
+    classes: Annotated[
+        str | None,
+        Option(help="Their classes in order: dog,cat; a file of names; or natural, as timm sorts."),
+    ] = None,
     project: Annotated[bool, Option("--project", help="Find the relevant eigenspace.")] = False,
     probes: Annotated[
         bool, Option("--probes", help="Fit a logistic regression to each layer.")

@@ -2,17 +2,18 @@
 
 from rich.console import Group, RenderableType
 
+from widthtune.data.sides import first_few
 from widthtune.report.profile import Bars
 from widthtune.report.text import bullets, literal, percent, section, table
-from widthtune.saturation.profile import BAND
 from widthtune.saturation.relevance import ALPHA, Relevance
-from widthtune.trained.diagnosis import TRAINED_BAND
+from widthtune.trained.feeding import Feeding
 from widthtune.trained.inspection import Inspection
 
 
 def inspection_report(found: Inspection) -> RenderableType:
     verdict = "no verdict on its width" if found.verdict == "unknown" else found.verdict
     size = f"width {found.width:g} and {found.resolution} px"
+    size += f", cut after {found.cut}" if found.cut else ""
     parts: list[RenderableType] = [
         literal(
             f"{found.model} at {size} ({found.state}): {verdict}",
@@ -21,6 +22,7 @@ def inspection_report(found: Inspection) -> RenderableType:
     ]
     if found.accuracy is not None:
         caveat = ", which is not final accuracy" * (found.state == "short run")
+        caveat += ", as it is fed here" * found.misfed
         parts.append(literal(f"Validation accuracy: {found.accuracy:.1%}{caveat}."))
     columns = {
         "sees px": {
@@ -28,14 +30,41 @@ def inspection_report(found: Inspection) -> RenderableType:
         },
         "probe": {name: percent(accuracy) for name, accuracy in found.probes.items()},
     }
-    band = BAND if found.state == "short run" else TRAINED_BAND
     parts += [
         section("Diagnosis", bullets(found.diagnosis)),
-        section("Saturation", Bars(found.profile, columns, band)),
+        section("Input", bullets(_input_lines(found))),
+        section("Saturation", Bars(found.profile, columns, found.band)),
     ]
     if found.relevance:
         parts.append(_projection(found.relevance))
     return Group(*parts)
+
+
+def _input_lines(found: Inspection) -> list[str]:
+    data = found.data
+    counts = (
+        f"{data.name}: {len(data.classes):,} classes ({first_few(data.classes)}), {data.train:,} "
+        f"training and {data.val:,} validation images. Skipped files: {len(data.skipped_files):,}."
+    )
+    feeding = _feeding_lines(found.feeding, found.fit) if found.feeding else []
+    return [counts, *data.notes, *feeding, *found.notes]
+
+
+def _feeding_lines(feeding: Feeding, fit: str) -> list[str]:
+    def origin(aspect: str, flags: str) -> str:
+        said = {
+            "given": "as given",
+            "saved": "as saved",
+            "assumed": f"assumed; set it with {flags}",
+        }
+        return f"({said[feeding.origins[aspect]]})"
+
+    mean, std = (", ".join(f"{n:g}" for n in values) for values in (feeding.mean, feeding.std))
+    return [
+        f"Resolution: {feeding.resolution} px, by {fit} {origin('resolution', '--resolution')}.",
+        f"Normalisation: mean {mean} and std {std} {origin('normalisation', '--mean and --std')}.",
+        f"Order of classes: {first_few(feeding.classes)} {origin('classes', '--classes')}.",
+    ]
 
 
 def _projection(relevance: Relevance) -> RenderableType:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
+from itertools import pairwise
 
 from rich.console import Console, ConsoleOptions, RenderResult
 from rich.table import Table
@@ -20,7 +21,7 @@ class Bars:
         self,
         profile: Profile,
         columns: Mapping[str, Mapping[str, str]] | None = None,
-        band: tuple[float, float] = BAND,
+        band: tuple[float, float] | None = BAND,
     ) -> None:
         self.profile, self.band = profile, band
         self.columns = {heading: texts for heading, texts in (columns or {}).items() if texts}
@@ -44,24 +45,23 @@ class Bars:
     def _grid(self, block: str) -> Table:
         profile = self.profile
         cells = CELLS if len(self.columns) < 2 else 20
-        low, high = (round(edge * cells) for edge in self.band)
+        edges = [0, *(round(edge * cells) for edge in self.band or ())]
         idle = {index for tail in profile.tails for index in range(tail.start, tail.stop)}
 
         def bar(share: float, style: str) -> Text:
             filled = round(share * cells)
             marks = [block] * filled + [" "] * (cells - filled)
             drawn = Text(style=style)
-            for start, stop in ((0, low), (low, high)):
+            for start, stop in pairwise(edges):
                 drawn.append("".join(marks[start:stop])).append("|", "green")
-            return drawn.append("".join(marks[high:]))
+            return drawn.append("".join(marks[edges[-1] :]))
 
         grid = Table(box=None, pad_edge=False, padding=(0, 1, 0, 0), header_style="dim")
         grid.add_column("layer", overflow="fold")
         for heading in (*self.columns, "used", ""):
             grid.add_column(heading, justify="right", no_wrap=True)
-        grid.add_column(
-            " " * (low - 2) + f"{self.band[0] * 100:.0f}-{self.band[1]:.0%} band", no_wrap=True
-        )
+        band = f"{self.band[0] * 100:.0f}-{self.band[1]:.0%} band" if self.band else ""
+        grid.add_column(" " * (edges[1] - 2) + band if band else "", no_wrap=True)
         grid.add_column("", no_wrap=True)
         for index, layer in enumerate(profile.layers):
             grid.add_row(

@@ -1,7 +1,7 @@
 """What a search returns and saves."""
 
 import os
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from html import escape
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,8 @@ from widthtune.models.builder import Builder
 from widthtune.models.catalogue import ModelLike, find_family
 from widthtune.models.receptive_field import ReceptiveField
 from widthtune.models.variant import Variant
-from widthtune.records import FORMAT, plain, read_json, typed, write_json
+from widthtune.records import FORMAT, SETTINGS, plain, read_json, typed, write_json
+from widthtune.search.since import still_there, val_beside, with_changes_noted
 from widthtune.training.full import Schedule, train
 from widthtune.training.saved import Trained
 from widthtune.training.task import Task
@@ -108,12 +109,13 @@ class Recommendation:
             "resolution": self.resolution,
             "seed": self.seed,
         }
-        settings |= {"val": task.val if data is None else None, "pretrained": task.pretrained}
+        settings |= {"val": val_beside(data, task), "pretrained": task.pretrained}
         settings |= (
             asdict(task.options) | asdict(task.augmentation) | asdict(self.schedule) | changes
         )
-        data = task.data if data is None else data
-        return train(self._source(model), data, under=self.directory, **settings)
+        data = still_there(task) if data is None else data
+        trained = train(self._source(model), data, under=self.directory, **settings)
+        return with_changes_noted(trained, task, self.data)
 
     def build_model(self, model: ModelLike | None = None) -> nn.Module:
         """A new model of the advised size. A loaded result needs a Python object passed again."""
@@ -145,7 +147,11 @@ class Recommendation:
             )
         record = read_json(path / RESULT if path.is_dir() else path)
         record["trials"] = [Trial.from_dict(trial) for trial in record.get("trials", [])]
-        return typed(cls, record | ({"directory": path} if path.is_dir() else {}))
+        result = typed(cls, record)
+        folder = path if path.is_dir() else path.parent
+        # Only a copy that `save` put elsewhere goes by the folder that it names.
+        own = path == folder or (path.name == RESULT and (folder / SETTINGS).exists())
+        return replace(result, directory=folder) if own or not result.directory.is_dir() else result
 
     def save_html(self, path: str | os.PathLike[str]) -> None:
         from widthtune.report.html import html_report

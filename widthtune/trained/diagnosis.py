@@ -50,7 +50,9 @@ def diagnose(
         width = (
             f"{mean}. Weights trained on other data say little about the width that yours needs."
         )
-    elif not (classic and fields and score):
+    elif not score:
+        width = f"{mean}."
+    elif not (classic and fields):
         width = f"{mean}. No band is known for such a network; `recommend` compares widths."
     else:
         verdict, width = width_verdict(
@@ -59,8 +61,12 @@ def diagnose(
     return verdict, (width, *_tails(profile, fields, resolution))
 
 
+def band_for(short: bool) -> tuple[float, float]:
+    return BAND if short else TRAINED_BAND
+
+
 def width_verdict(mean: float, short: bool, errors: float) -> tuple[Verdict, str]:
-    low, high = BAND if short else TRAINED_BAND
+    low, high = band_for(short)
     lead = (
         f"Mean saturation is {mean:.0%}; {'after a short run' if short else 'trained in full'}, a "
         f"well-sized network reads {100 * low:.0f}-{high:.0%}."

@@ -1,19 +1,21 @@
 """`inspect`: one model's profile, and what it means."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import torch
 
-from widthtune.data.batches import Batches
+from widthtune.data.opening import local_path
 from widthtune.data.pictures import Fit
-from widthtune.data.source import ReadOptions
+from widthtune.data.source import UNSETTLED, ReadOptions
+from widthtune.data.summary import Summary
 from widthtune.errors import WidthtuneError
+from widthtune.files import user_path
 from widthtune.models.catalogue import ModelLike
-from widthtune.models.checkpoints import load_weights, read_checkpoint
-from widthtune.models.receptive_field import ReceptiveField, receptive_fields
+from widthtune.models.checkpoints import read_checkpoint
+from widthtune.models.receptive_field import ReceptiveField
 from widthtune.models.variant import Variant
 from widthtune.progress import Progress, silent
 from widthtune.quantities import one_number
@@ -21,35 +23,36 @@ from widthtune.records import FORMAT, plain
 from widthtune.saturation.probes import probe_accuracies
 from widthtune.saturation.profile import Profile
 from widthtune.saturation.relevance import Relevance, relevant_eigenspace
-from widthtune.trained.diagnosis import State, Verdict, diagnose
+from widthtune.trained.diagnosis import State, Verdict, band_for, diagnose
+from widthtune.trained.feeding import Classes, Feeding
+from widthtune.trained.loading import Given, Subject, from_folder, from_weights, to_train_briefly
+from widthtune.trained.misfeeding import misfeeding
 from widthtune.training import saved
 from widthtune.training.hardware import seeded
 from widthtune.training.loop import PROFILE_IMAGES, Diverged, Score, Trainer
-from widthtune.training.recipe import (
-    SHIFT,
-    check_seed,
-    check_steps,
-    classic,
-    sample_sizes,
-    short_recipe,
-)
+from widthtune.training.memory import enough_memory
+from widthtune.training.recipe import check_seed, check_steps
 from widthtune.training.task import Augmentation, Job
-from widthtune.training.trial import Run, make_trainer, profile_figures
+from widthtune.training.trial import profile_figures
 
 
 @dataclass(frozen=True)
-class Inspection:
+class Inspection(Variant):
     model: str
-    width: float
-    resolution: int
     state: State
-    accuracy: float | None  # None for pretrained weights, whose classes are not the data's
+    accuracy: float | None  # None if it can't be scored; the diagnosis says why
     profile: Profile
     receptive_fields: dict[str, ReceptiveField]
     verdict: Verdict
     diagnosis: tuple[str, ...]
+    band: tuple[float, float] | None  # None where it does not apply
     relevance: Relevance | None
     probes: dict[str, float]
+    data: Summary
+    fit: Fit
+    feeding: Feeding | None  # None after a short run
+    misfed: bool
+    notes: tuple[str, ...]
 
     def to_dict(self) -> dict[str, Any]:
         record = plain(self)
@@ -70,6 +73,9 @@ def inspect(
     pretrained: bool = False,
     width: float | str | None = None,
     resolution: int | None = None,
+    mean: float | Sequence[float] | str | None = None,
+    std: float | Sequence[float] | str | None = None,
+    classes: Classes | None = None,
     project: bool = False,
     probes: bool = False,
     steps: int | None = None,
@@ -86,74 +92,85 @@ def inspect(
 ) -> Inspection:
     """Look at one model: from a `checkpoint`, `pretrained`, or else after a short run.
 
-    An nn.Module with `pretrained=True` is looked at as it is.
+    An nn.Module with `pretrained=True` is looked at as it is. `mean`, `std` and `classes` say how
+    weights from elsewhere were trained.
     """
     if checkpoint and pretrained:
         raise WidthtuneError("Give --checkpoint or --pretrained, not both.")
     seed, steps = check_seed(seed), check_steps(steps)
-    path = Path(checkpoint).expanduser() if checkpoint else None
-    # What `train` saved says its own size and preprocessing.
+    scale = None if width is None else one_number("width", width, "0.5")
+    given = Given(scale, resolution, mean, std, classes)
+    path = user_path(checkpoint) if checkpoint else None
     folder = saved.find(path.parent if path.name == saved.WEIGHTS else path) if path else None
     card = saved.read_card(folder) if folder else None
     weights = read_checkpoint(path) if path and not card else None
-    fit = card.preprocess.fit if card else fit
     options = ReadOptions(label, group, encoding, target)
+    if card and str(local_path(data)) == card.task.data:  # read it as `train` did
+        val = card.task.val if val is None else val
+        options = card.task.options if options == UNSETTLED else options
     job = Job(model, data, val, options, pretrained, Augmentation(fit, flip), device, progress)
-    size = (card.width, card.resolution) if card else (1.0, job.family.resolution)
-    scale = size[0] if width is None else one_number("width", width, "0.5")
-    side = size[1] if resolution is None else resolution
-    if card and (scale, side) != size:
-        raise WidthtuneError(f"{path} has width {size[0]:g} and {size[1]} px. Leave the size out.")
-    sample = job.builder.sample(Variant(scale, side, cut=card.cut if card else None))
-    scored = not pretrained or isinstance(model, torch.nn.Module)
-    if project and not scored:
-        raise WidthtuneError(
-            "--project compares accuracies, and pretrained weights know other classes. Run "
-            "`widthtune train --pretrained` first, and inspect its folder with --checkpoint."
-        )
-    recipe = short_recipe(sample, False, steps, SHIFT, flip)
-    images = job.decode(side, sample_sizes(recipe))
-    state: State = "trained" if path else "pretrained" if pretrained else "short run"
-    with seeded(seed, job.device):
+    remedy = "Choose a --device with more, or a smaller --width or --resolution"
+    with seeded(seed, job.device), enough_memory(job.family.name, remedy):
         if card:
-            if card.classes != images.summary.classes:
-                raise WidthtuneError(f"{path} was trained on other classes. Give its own --data.")
-            network = saved.load(card.directory, model).model
-            trainer = Trainer(network, Batches(images, card.preprocess, job.device), recipe, seed)
+            subject = from_folder(job, given, card, model)
+        elif weights or pretrained:
+            subject = from_weights(job, given, weights)
         else:
-            run = Run(scale, side, recipe, seed)
-            trainer = make_trainer(job.builder, images, run, job.device, state != "short run")
-            if path and weights is not None:
-                load_weights(trainer.model, weights)
-        score = _score(trainer, state, scored, progress)
-        profile = trainer.profile()
-        relevance = _relevance(trainer, progress) if project and not profile.diverged else None
-        accuracies = _probes(trainer, progress) if probes and not profile.diverged else {}
-    fields = receptive_fields(sample, job.builder.example(side))
-    classes = len(images.summary.classes)
-    verdict, diagnosis = diagnose(profile, fields, side, state, score, classes, classic(sample))
-    accuracy = score.accuracy if score else None
-    return Inspection(
-        job.family.name,
-        scale,
-        side,
-        state,
-        accuracy,
+            subject = to_train_briefly(job, given, steps, seed)
+        return _measure(job.family.name, subject, project, probes, progress)
+
+
+def _measure(
+    name: str, subject: Subject, project: bool, probes: bool, progress: Progress
+) -> Inspection:
+    trainer, feeding, variant = subject.trainer, subject.feeding, subject.variant
+    # Probes fit a classifier of their own, but they too need images that the weights never saw.
+    if subject.unscored and (project or (probes and not subject.foreign)):
+        flag = "--project" if project else "--probes"
+        raise WidthtuneError(f"Leave out {flag}, which compares accuracies. {subject.unscored}")
+    score, profile, misfed = _score(subject, progress), trainer.profile(), None
+    if score and feeding and subject.foreign and not profile.diverged:
+        progress("Checking how it is fed", 0, 0)
+        misfed = misfeeding(trainer, feeding)
+    images = trainer.batches.images
+    verdict, diagnosis = diagnose(
         profile,
-        fields,
-        verdict,
-        diagnosis,
-        relevance,
-        accuracies,
+        subject.fields,
+        variant.resolution,
+        subject.state,
+        score,
+        len(images.summary.classes),
+        subject.classic,
+    )
+    if misfed:  # its tails may be of the same making
+        verdict, diagnosis = "unknown", (misfed,)
+    return Inspection(
+        **variant.axes(),
+        model=name,
+        state=subject.state,
+        accuracy=score.accuracy if score else None,
+        profile=profile,
+        receptive_fields=subject.fields,
+        verdict=verdict,
+        diagnosis=(subject.unscored, *diagnosis) if subject.unscored else diagnosis,
+        band=None if verdict == "unknown" else band_for(subject.state == "short run"),
+        relevance=_relevance(trainer, progress) if project and not profile.diverged else None,
+        probes=_probes(trainer, progress) if probes and not profile.diverged else {},
+        data=images.summary,
+        fit=images.fit,
+        feeding=feeding,
+        misfed=bool(misfed),
+        notes=subject.notes,
     )
 
 
-def _score(trainer: Trainer, state: State, scored: bool, progress: Progress) -> Score | None:
+def _score(subject: Subject, progress: Progress) -> Score | None:
+    trainer = subject.trainer
     try:
-        if state == "short run":
+        if subject.state == "short run":
             trainer.train(lambda: progress("Training briefly", trainer.step, trainer.recipe.steps))
         progress("Measuring", 0, 0)
-        return trainer.score() if scored else None
+        return None if subject.unscored else trainer.score()
     except Diverged:
         return None
 

@@ -3,7 +3,8 @@
 import io
 import os
 import time
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from math import ceil
 from pathlib import Path
 from typing import Any, get_args
@@ -12,7 +13,7 @@ import torch
 
 from widthtune.data.images import Images
 from widthtune.data.pictures import Fit
-from widthtune.data.source import ReadOptions
+from widthtune.data.source import UNSETTLED, ReadOptions
 from widthtune.errors import WidthtuneError, first_line
 from widthtune.files import replace_file
 from widthtune.models.builder import check_resolution
@@ -22,7 +23,7 @@ from widthtune.models.scaling import check_width
 from widthtune.models.variant import Variant
 from widthtune.progress import Progress, silent
 from widthtune.quantities import one_number, quantity, whole
-from widthtune.records import claim, folder_name, plain
+from widthtune.records import SETTINGS, claim, folder_name, plain, read_json, typed
 from widthtune.training.hardware import random_state, seeded, set_random_state
 from widthtune.training.loop import Diverged, Trainer
 from widthtune.training.memory import out_of_memory
@@ -34,6 +35,10 @@ from widthtune.training.trial import Run, make_trainer
 EPOCHS, FEWEST_STEPS = 15, 2000
 FINE_TUNING_EPOCHS, FEWEST_FINE_TUNING_STEPS = 5, 300
 CHECKPOINT, CHECKPOINT_SECONDS = "checkpoint.pt", 20
+_OLD_HOLD_OUT = (
+    "An earlier release began this run, and its hold-out is kept. That one ignored groups and near "
+    "copies, so it may flatter. With another --out, the model is trained anew on today's."
+)
 
 
 @dataclass(frozen=True)
@@ -120,28 +125,67 @@ def train_size(
 ) -> Trained:
     task, augmentation = job.task, job.task.augmentation
     model = job.builder.sample(variant)  # a size that can't be built is refused first
-    images = job.decode(variant.resolution)
-    recipe = Recipe(
-        schedule.steps(len(images.train.rows), task.pretrained),
-        schedule.lr or peak_rate(model, task.pretrained, True, schedule.optimizer),
-        schedule.optimizer,
-        schedule.batch_size,
-        augmentation.shift,
-        augmentation.flip,
-    )
-    run = Run(**variant.axes(), recipe=recipe, seed=seed)
-    settings = {"model": job.model_digest(model), "data": images.digest, **plain(run)}
+    rate = schedule.lr or peak_rate(model, task.pretrained, True, schedule.optimizer)
+    digest = job.model_digest(model)
     del model
-    name = folder_name(
-        settings, task.model_name, job.source.name, f"w{run.width:g}", f"{run.resolution}px"
-    )
-    folder = out or (under / name if under else job.default_out(name))
+
+    def plan(format_1: bool) -> tuple[Images, Run]:
+        images = job.decode(variant.resolution, format_1=format_1)
+        recipe = Recipe(
+            schedule.steps(len(images.train.rows), task.pretrained),
+            rate,
+            schedule.optimizer,
+            schedule.batch_size,
+            augmentation.shift,
+            augmentation.flip,
+        )
+        return images, Run(**variant.axes(), recipe=recipe, seed=seed)
+
+    def place(settings: dict[str, Any]) -> Path:
+        size = f"w{variant.width:g}", f"{variant.resolution}px"
+        name = folder_name(settings, task.model_name, job.source.name, *size)
+        return out or (under / name if under else job.default_out(name))
+
+    for folder, settings in _of_format_1(job, [out] if out else place({}).parent.glob("*")):
+        if (settings.get("model"), settings.get("resolution")) == (digest, variant.resolution):
+            images, run = plan(format_1=True)
+            if (settings["data"], typed(Run, settings)) == (images.digest, run):
+                trained = _finish(job, images, run, folder, settings)
+                return replace(trained, warnings=() if job.source.val else (_OLD_HOLD_OUT,))
+    images, run = plan(format_1=False)
+    settings = {"model": digest, "data": images.digest, **plain(run)}
+    return _finish(job, images, run, place(settings), settings)
+
+
+def _of_format_1(job: Job, folders: Iterable[Path]) -> Iterator[tuple[Path, dict[str, Any]]]:
+    """Runs that an earlier release began. It split the data otherwise, and took no options."""
+    for folder in folders if job.task.options == UNSETTLED else ():
+        try:
+            settings = read_json(folder / SETTINGS)
+        except WidthtuneError:
+            continue
+        if settings.pop("format") == 1 and "cut" not in settings:
+            yield folder, settings
+
+
+def _finish(job: Job, images: Images, run: Run, folder: Path, settings: dict[str, Any]) -> Trained:
     with claim(folder, settings):
         if not (folder / CARD).exists():
-            with seeded(seed, job.device):
-                _train(job, images, run, folder)
+            with seeded(run.seed, job.device):
+                try:
+                    _train(job, images, run, folder)
+                except (RuntimeError, MemoryError) as error:
+                    raise _explained(job, error, (folder / CHECKPOINT).exists()) from error
         (folder / CHECKPOINT).unlink(missing_ok=True)
-        return read_card(folder)
+        return replace(read_card(folder), data=images.summary)
+
+
+def _explained(job: Job, error: BaseException, begun: bool) -> WidthtuneError:
+    remedy = "Check that it trains on its own"
+    if out_of_memory(error):
+        resume = ", with another --out; or free some memory, and the same command resumes"
+        remedy = "Lower --batch-size" + resume * begun
+    return WidthtuneError(f"{job.family.name} fails: {first_line(error)}. {remedy}.")
 
 
 def _train(job: Job, images: Images, run: Run, folder: Path) -> None:
@@ -164,9 +208,6 @@ def _train(job: Job, images: Images, run: Run, folder: Path) -> None:
         raise WidthtuneError(
             f"Training diverged by step {trainer.step} at a rate of {run.recipe.lr:g}. Lower --lr."
         ) from None
-    except (RuntimeError, MemoryError) as error:
-        remedy = "Lower --batch-size" if out_of_memory(error) else "Check that it trains on its own"
-        raise WidthtuneError(f"{job.family.name} fails: {first_line(error)}. {remedy}.") from error
     model = trainer.model.cpu()
     trained = Trained(
         run.width,
@@ -183,9 +224,10 @@ def _train(job: Job, images: Images, run: Run, folder: Path) -> None:
         trainer.batches.preprocess,
         profile,
         folder,
+        images.summary,
         cut=run.cut,
     )
-    save(trained, model)
+    save(trained, model, images.fingerprints[images.train.rows])
 
 
 def _checkpoint(trainer: Trainer, seconds: float, path: Path) -> None:

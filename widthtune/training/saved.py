@@ -1,31 +1,41 @@
 """A trained model on disk.
 
 The files hold every tensor and every number that scaling changed. Loading puts them into the
-stock model, so it does not depend on how this or a later release would scale it.
+stock model, so it does not depend on how this or a later release would scale it. An input
+with its output shows whether the result is the model that was saved.
 """
 
+import io
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import safetensors
+import numpy as np
 import safetensors.torch
 import torch
+from safetensors import SafetensorError
 from torch import Tensor, nn
 
-from widthtune.data.batches import Preprocess
+from widthtune.data.preprocess import Preprocess
+from widthtune.data.summary import Summary
 from widthtune.errors import WidthtuneError, first_line
-from widthtune.files import replace_file
+from widthtune.files import replace_file, user_path
 from widthtune.models.builder import Builder
-from widthtune.models.catalogue import ModelLike, find_family
+from widthtune.models.catalogue import ModelLike, find_architecture
+from widthtune.models.checkpoints import misfit, some
 from widthtune.models.variant import Variant
 from widthtune.records import FORMAT, plain, read_json, typed, write_json
 from widthtune.saturation.profile import Profile
+from widthtune.training.hardware import seeded
 from widthtune.training.recipe import Recipe
+from widthtune.training.reference import Reference
 from widthtune.training.task import Task
 
 WEIGHTS, CARD, NUMBERS = "model.safetensors", "model.json", "numbers.json"
+REFERENCE, TRAINED_ON = "reference.safetensors", "trained_on.npy"
 
 
 @dataclass(frozen=True)
@@ -44,6 +54,8 @@ class Trained(Variant):
     preprocess: Preprocess
     profile: Profile
     directory: Path
+    data: Summary | None = None  # format 1 has none
+    warnings: tuple[str, ...] = ()  # about this call, so not saved
 
     def to_dict(self) -> dict[str, Any]:
         headline = {"model": self.task.model_name, "input": self.input, "steps": self.recipe.steps}
@@ -73,9 +85,16 @@ def _like(old: Any, new: Any) -> Any:
     return type(old)(map(_like, old, new)) if type(old) in (tuple, list) else new
 
 
-def save(trained: Trained, model: nn.Module) -> None:
-    state = {name: tensor.detach().cpu().contiguous() for name, tensor in _state(model).items()}
-    replace_file(trained.directory / WEIGHTS, safetensors.torch.save(state))
+def save(trained: Trained, model: nn.Module, fingerprints: np.ndarray) -> None:
+    """`model` is on the CPU, and `fingerprints` are those of its training images."""
+    # Laid out as it will be when loaded, which the training's channels-last is not.
+    for tensor in _state(model).values():
+        tensor.data = tensor.data.clone(memory_format=torch.contiguous_format)
+    reference = Reference.of(model, (2, trained.preprocess.channels, *trained.input))
+    replace_file(trained.directory / REFERENCE, safetensors.torch.save(vars(reference)))
+    np.save(listed := io.BytesIO(), np.unique(fingerprints))
+    replace_file(trained.directory / TRAINED_ON, listed.getvalue())
+    replace_file(trained.directory / WEIGHTS, safetensors.torch.save(_state(model)))
     numbers = {path: _numbers(module) for path, module in model.named_modules()}
     write_json(trained.directory / NUMBERS, {"modules": numbers})
     write_json(trained.directory / CARD, trained.to_dict())  # last: it marks the model as whole
@@ -91,9 +110,17 @@ def find(directory: Path) -> Path | None:
     return cards[0].parent if len(cards) == 1 else None
 
 
+def trained_on(directory: Path) -> np.ndarray | None:
+    """The fingerprints of its training images. Format 1 has none."""
+    if not (path := directory / TRAINED_ON).exists():
+        return None
+    with _undamaged(path):
+        return np.load(path)
+
+
 def load(directory: str | os.PathLike[str], model: ModelLike | None = None) -> Loaded:
     """What `train` saved. Pass `model` again if it was a Python object, or its file has moved."""
-    if not (folder := find(Path(directory).expanduser())):
+    if not (folder := find(user_path(directory))):
         raise WidthtuneError(
             f"{directory} holds no trained model, or several. Name the folder that `widthtune "
             "train` printed."
@@ -104,21 +131,65 @@ def load(directory: str | os.PathLike[str], model: ModelLike | None = None) -> L
         raise WidthtuneError(
             f"{card.task.model_name} was given as a Python object. Pass it: load(directory, model)."
         )
-    builder = Builder(find_family(source), len(card.classes), card.preprocess.channels)
-    with torch.random.fork_rng(devices=[]):
+    family = find_architecture(source, card.task.pretrained)
+    # A factory may build another network when it fetches weights, as torchvision's Inception does.
+    # Not fetching is tried first only if there are outputs to tell by.
+    ways = [False]
+    if card.task.pretrained and family.own_code and "pretrained" in family.takes:
+        ways.insert((folder / REFERENCE).exists(), True)
+    refusals = []
+    for fetch in ways:
+        try:
+            builder = Builder(family, len(card.classes), card.preprocess.channels, fetch)
+            return Loaded(_rebuilt(builder, card), card.preprocess, card.classes)
+        except WidthtuneError as refusal:
+            refusals.append(refusal)
+    raise refusals[0]
+
+
+def _rebuilt(builder: Builder, card: Trained) -> nn.Module:
+    with seeded(0, torch.device("cpu")):
         # A cut is traced from the scaled model, whose own numbers it may hold.
         network = builder.build(card) if card.cut else builder.unscaled(card.width, card.resolution)
-    numbers = read_json(folder / NUMBERS)["modules"]
-    try:
-        saved = safetensors.torch.load_file(folder / WEIGHTS)
-        for name, tensor in _state(network).items():
-            tensor.data = saved[name].clone()
-        for path, module in network.named_modules():
-            for name, old in _numbers(module).items():
-                vars(module)[name] = _like(old, numbers[path].get(name, old))
-    except (OSError, KeyError, safetensors.SafetensorError) as error:
+        fault = _restore(network, card.directory)
+    if fault:
         raise WidthtuneError(
-            f"{folder / WEIGHTS} is damaged or does not fit {builder.family.name} as it is now: "
-            f"{first_line(error)}. Restore the file, or the model's code."
+            f"What is saved in {card.directory} does not fit {builder.family.name} as it is now: "
+            f"{fault}. Give the model that was trained, with its code and libraries as they were."
+        )
+    return network.eval()
+
+
+def _restore(network: nn.Module, folder: Path) -> str | None:
+    """Returns how the network differs from the saved one, if it does."""
+    with _undamaged(folder / WEIGHTS):
+        saved = safetensors.torch.load_file(folder / WEIGHTS)
+    if fault := misfit(saved, _state(network)):
+        return fault
+    for name, tensor in _state(network).items():
+        tensor.data = saved[name].clone()
+    with _undamaged(folder / NUMBERS):
+        numbers = read_json(folder / NUMBERS)["modules"]
+    modules = dict(network.named_modules())
+    for path, module in modules.items():
+        for name, old in _numbers(module).items():
+            vars(module)[name] = _like(old, numbers.get(path, {}).get(name, old))
+    if not (folder / REFERENCE).exists():  # format 1
+        others = sorted(numbers.keys() ^ modules.keys())
+        return f"only one of the two has the modules {some(others)}" if others else None
+    with _undamaged(folder / REFERENCE):
+        reference = Reference(**safetensors.torch.load_file(folder / REFERENCE))
+    try:
+        return None if reference.matches(network) else "it gives other outputs for the same input"
+    except Exception as error:
+        return f"it no longer runs ({first_line(error)})"
+
+
+@contextmanager
+def _undamaged(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, EOFError, ValueError, TypeError, KeyError, SafetensorError) as error:
+        raise WidthtuneError(
+            f"{path} is damaged: {first_line(error)}. Restore it from a copy."
         ) from error
-    return Loaded(network.eval(), card.preprocess, card.classes)

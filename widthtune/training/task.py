@@ -22,6 +22,7 @@ from widthtune.models.builder import Builder
 from widthtune.models.catalogue import ModelLike, find_family
 from widthtune.progress import Progress
 from widthtune.training.hardware import pick_device
+from widthtune.training.listing import listing_digest
 from widthtune.training.recipe import SHIFT
 
 RUNS = "widthtune-runs"
@@ -53,6 +54,7 @@ class Task:
     pretrained: bool
     augmentation: Augmentation
     options: ReadOptions = UNSETTLED
+    listing: str | None = None  # a digest of the data as it was; format 1 has none
 
 
 def _address(data: Any) -> str | None:
@@ -87,13 +89,14 @@ class Job:
         )
         name = self.family.name
         address = name if self.family.by_name else None
-        self.task = Task(
-            name, address, _address(data), _address(val), pretrained, augmentation, options
-        )
+        where, listing = (_address(data), _address(val)), listing_digest(self.source)
+        self.task = Task(name, address, *where, pretrained, augmentation, options, listing)
         self._own = [path for part in (data, val) if (path := local_path(part))]
 
-    def decode(self, resolution: int, most: tuple[int, int] | None = None) -> Images:
-        images = prepare(self.source, resolution, self.task.augmentation.fit, most, self.progress)
+    def decode(self, resolution: int, most: tuple[int, int] | None = None, **how: Any) -> Images:
+        images = prepare(
+            self.source, resolution, self.task.augmentation.fit, most, self.progress, **how
+        )
         self.builder.set_classes(len(images.summary.classes))  # one may have had no readable image
         return images
 

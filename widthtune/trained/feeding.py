@@ -1,0 +1,95 @@
+"""How trained weights expect their input and number their classes, and who says so."""
+
+import csv
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from math import isfinite
+from typing import Any, Literal, TypeVar
+
+import numpy as np
+from timm.utils import natural_key
+
+from widthtune.data.images import Images
+from widthtune.errors import WidthtuneError, first_line
+from widthtune.files import user_path
+from widthtune.models.checkpoints import some
+
+T = TypeVar("T")
+Origin = Literal["given", "saved", "assumed"]
+Classes = str | os.PathLike[str] | Sequence[str]
+NATURAL = "natural"
+
+
+@dataclass(frozen=True)
+class Feeding:
+    """`origins` has an entry for each of resolution, normalisation and classes."""
+
+    resolution: int
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+    classes: tuple[str, ...]  # in the order of the model's outputs
+    origins: dict[str, Origin]
+
+
+def settle(given: T | None, saved: T | None, assumed: T) -> tuple[T, Origin]:
+    """The user's word comes before the checkpoint's, and that before ours."""
+    if given is not None:
+        return given, "given"
+    return (assumed, "assumed") if saved is None else (saved, "saved")
+
+
+def per_channel(name: str, values: Any, channels: int) -> tuple[float, ...]:
+    """A mean or a deviation, from one number or one for each channel."""
+    try:
+        found = np.array(values.split(",") if isinstance(values, str) else values, float)
+        numbers = tuple(np.broadcast_to(found.ravel(), channels).tolist())
+    except (TypeError, ValueError):
+        numbers = ()
+    if not numbers or not all(isfinite(n) and (n > 0 or name == "mean") for n in numbers):
+        raise WidthtuneError(
+            f"{name} must be one number or {channels}, such as 0.5, and std above 0; not "
+            f"{values!r}. Give --{name} so."
+        )
+    if max(numbers) > 5:
+        raise WidthtuneError(
+            f"{name} is for pixels from 0 to 1, so {values!r} is too large. Give --mean and --std "
+            "divided by 255."
+        )
+    return numbers
+
+
+def natural_order(names: Iterable[str]) -> tuple[str, ...]:
+    """As timm numbers class folders: 2 before 10, whatever the letter case."""
+    return tuple(sorted(names, key=natural_key))
+
+
+def class_order(classes: Classes, present: Sequence[str]) -> tuple[str, ...]:
+    """From names, names with commas between them, a file with one on each line, or `natural`."""
+    if classes == NATURAL:
+        return natural_order(present)
+    if not isinstance(classes, str | os.PathLike):
+        return tuple(map(str, classes))
+    if isinstance(classes, str) and "," in classes:
+        return tuple(next(csv.reader([classes], skipinitialspace=True)))
+    try:
+        lines = user_path(classes).read_text("utf-8-sig").splitlines()
+    except (OSError, ValueError) as error:
+        raise WidthtuneError(
+            f"--classes can't be read: {first_line(error)}. Give names with commas between them, "
+            f"a UTF-8 file with one on each line, or {NATURAL}."
+        ) from error
+    return tuple(line.strip() for line in lines if line.strip())
+
+
+def renumbered(images: Images, order: Sequence[str], remedy: str) -> Images:
+    """With the labels that the model uses. It may know classes that the data lacks."""
+    number = {name: label for label, name in enumerate(order)}
+    if unknown := [name for name in images.summary.classes if name not in number]:
+        raise WidthtuneError(
+            f"The data has other classes than the model: {some(unknown)}, where the model has "
+            f"{some(order)}. {remedy}."
+        )
+    labels = np.array([number[name] for name in images.summary.classes])
+    train, val = (replace(part, labels=labels[part.labels]) for part in (images.train, images.val))
+    return replace(images, train=train, val=val)
