@@ -1,131 +1,270 @@
-"""Find splits, classes and images in a folder that nobody tidied."""
+"""Find splits and classes in the names of folders that nobody tidied."""
 
-import os
-import re
-from collections.abc import Iterator
-from functools import partial
+from collections import Counter
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from widthtune.data.source import Item, SkippedFile, Source
+from widthtune.data.listing import Listing, folder_of, last_part, lineage, stem_of
+from widthtune.data.masks import look_like_masks
+from widthtune.data.reading import MASK, UNREAD_KIND, Reading, unread
+from widthtune.data.source import FOLDER, SkippedFile, some
+from widthtune.data.words import HELD_OUT, THINGS, is_storage, plain_split, split_of, words
 from widthtune.errors import WidthtuneError
 
-EXTENSIONS = (
-    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff"),
-    *(".gif", ".ppm", ".pgm", ".avif", ".jp2"),
-)
-_LITTER = {"__macosx", "__pycache__", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin"}
-_SPLITS = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("val", "valid", "validation", "dev", "eval"), "val"),
-    **dict.fromkeys(("test", "testing"), "test"),
-}
-_FILLER = re.compile(r"(data)?set|data|images?|imgs|split|\d+")
+_REMEDY = "Put the images in one folder per class, or put a CSV file of their labels beside them."
+_AS_THEY_ARE = f"pass --label {FOLDER}"
 
 
-def split_of(name: str) -> str | None:
-    """`Training`, `seg_train` and `test set` name splits; `train station` does not."""
-    words = re.findall(r"[a-z]+|\d+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
-    words = [word.removesuffix("set") for word in words if not _FILLER.fullmatch(word)]
-    return _SPLITS.get(words[-1]) if words else None
+@dataclass(eq=False)
+class _Folder:
+    """A folder that has images somewhere below it."""
+
+    path: str
+    images: list[str] = field(default_factory=list)
+    inside: list["_Folder"] = field(default_factory=list)
+
+    @property
+    def name(self) -> str:
+        return last_part(self.path)
+
+    def walk(self) -> Iterator[str]:
+        yield from self.images
+        for folder in self.inside:
+            yield from folder.walk()
+
+    def unwrapped(self, classes: Collection[str] = ()) -> "_Folder":
+        """Step through folders that only hold another, as archives make them."""
+        folder = self
+        while len(folder.inside) == 1 and (inner := folder.inside[0]).inside:
+            if inner.name.casefold() in classes:
+                break
+            folder = inner
+        return folder
 
 
-def entries(folder: str | Path) -> list[os.DirEntry[str]]:
-    try:
-        with os.scandir(folder) as found:
-            kept = [
-                e for e in found if not e.name.startswith(".") and e.name.lower() not in _LITTER
-            ]
-    except OSError as error:
-        raise WidthtuneError(f"Can't list {folder}: {error.strerror}. Check its rights.") from error
-    return sorted(kept, key=lambda entry: entry.name)
+def _tree(listing: Listing, masks: set[str]) -> _Folder:
+    folders = {"": _Folder("")}
+    for path, images in listing.folders.items():
+        if kept := [image for image in images if image not in masks]:
+            for outer in lineage(path):
+                if outer not in folders:
+                    folders[outer] = _Folder(outer)
+                    folders[folder_of(outer)].inside.append(folders[outer])
+            folders[path].images = kept
+    return folders[""]
 
 
-def is_image(name: str) -> bool:
-    return name.lower().endswith(EXTENSIONS)
+def _names(folders: list[_Folder]) -> str:
+    return some(folder.name for folder in folders)
 
 
-def files_under(folder: str | Path, above: tuple[str, ...] = ()) -> Iterator[str]:
-    """Follows links, but never back into a folder that it is already in."""
-    real = os.path.realpath(folder)
-    if any(Path(outer).is_relative_to(real) for outer in above):
-        return
-    for entry in entries(folder):
-        if entry.is_dir():
-            yield from files_under(entry.path, (*above, real))
+def read_folders(listing: Listing, masks: set[str], name: str, as_they_are: bool) -> Reading:
+    """With `as_they_are`, the user has said that doubtful folders are the classes."""
+    return _Reader(listing, masks, name, as_they_are).read()
+
+
+def group_folders(images: Collection[str]) -> dict[str, str]:
+    """Folders such as `patient_07` or `video3` below the class are groups."""
+    things = {}
+    for folder in set(map(folder_of, images)):
+        for part in folder.split("/")[1:]:
+            if (said := words(part)) and said[0] in THINGS and said[-1].isdigit():
+                things.setdefault(folder, part)
+    return {image: things[folder_of(image)] for image in images if folder_of(image) in things}
+
+
+class _Reader:
+    def __init__(self, listing: Listing, masks: set[str], name: str, as_they_are: bool) -> None:
+        self.listing, self.masks, self.name, self.as_they_are = listing, masks, name, as_they_are
+        self.labels: dict[str, str] = {}
+        self.splits: dict[str, str] = {}
+        self.notes: list[str] = []
+        self.skipped = [SkippedFile(image, MASK) for image in listing.images if image in masks]
+
+    def read(self) -> Reading:
+        top = _tree(self.listing, self.masks).unwrapped()
+        if train := self._training_split(top):
+            classes = self._read_classes(train.unwrapped())
+            self._read_held_out([f for f in top.inside if split_of(f.name) in HELD_OUT], classes)
         else:
-            yield entry.path
+            self._read_classes(top)
+        labels = {i: self.labels[i] for i in self.listing.images if i in self.labels}
+        return Reading(self.listing, labels, self.splits, skipped=self.skipped, notes=self.notes)
 
+    def _where(self, folder: _Folder) -> Path:
+        return self.listing.root / folder.path
 
-def _stamp(path: str) -> object:
-    try:
-        status = os.stat(path)  # noqa: PTH116
-    except OSError:
-        return path
-    return path, status.st_size, status.st_mtime_ns, status.st_ctime_ns
-
-
-def file_item(root: Path, path: str, label: str) -> Item:
-    name = path.removeprefix(f"{root}{os.sep}")
-    return Item(name, label, partial(str, path), partial(_stamp, path))
-
-
-def _with_images(folder: Path) -> list[Path]:
-    inside = (Path(entry) for entry in entries(folder) if entry.is_dir())
-    return [path for path in inside if any(map(is_image, files_under(path, (str(folder),))))]
-
-
-def unwrap(folder: Path) -> Path:
-    """Step through folders that only hold another, as archives make them."""
-    while len(inside := _with_images(folder)) == 1 and _with_images(inside[0]):
-        folder = inside[0]
-    return folder
-
-
-def _read_classes(root: Path, folder: Path, skipped: list[SkippedFile]) -> list[Item]:
-    items = []
-    folder = unwrap(folder)
-    for entry in entries(folder):
-        if not entry.is_dir() and is_image(entry.name):
-            skipped.append(
-                SkippedFile(file_item(root, entry.path, "").name, "not in a class folder")
-            )
-    for path in _with_images(folder):
-        for file in files_under(path, (str(folder),)):
-            item = file_item(root, file, path.name)
-            if is_image(file):
-                items.append(item)
-            elif not file.lower().endswith((".txt", ".csv", ".json", ".xml", ".md")):
-                skipped.append(SkippedFile(item.name, "not a kind of image that is read"))
-    return items
-
-
-def read_folder(root: Path, name: str) -> Source:
-    folder = unwrap(root)
-    inside = _with_images(folder)
-    # A split holds class folders. A class that is called `train` holds images.
-    splits = {path: split_of(path.name) for path in inside if _with_images(path)}
-    roles = {role: [p for p in splits if splits[p] == role] for role in ("train", "val", "test")}
-    skipped: list[SkippedFile] = []
-    if not roles["train"]:
-        if {"train"} < {split_of(path.name) for path in inside} - {None} or roles["val"]:
+    def _training_split(self, top: _Folder) -> _Folder | None:
+        """A split holds class folders. A class that is called `train` holds images."""
+        if _splits_are_inside(top.inside):
+            return None
+        named = [folder for folder in top.inside if split_of(folder.name)]
+        train = [f for f in named if split_of(f.name) == "train" and f.inside]
+        others = [folder for folder in top.inside if folder not in named]
+        if not train:
+            plain = {plain_split(folder.name) for folder in named} - {None}
+            roles = {split_of(folder.name) for folder in named}
+            split = len(plain) > 1 or (len(roles) > 1 and len(named) > len(others))
+            if split and not self.as_they_are:
+                raise WidthtuneError(
+                    f"{self.name} has splits ({_names(top.inside)}), but no training split with "
+                    f"class folders. {_REMEDY} If those are the classes, {_AS_THEY_ARE}."
+                )
+            return None
+        if len(others) > 1 and all(split_of(folder.name) == "train" for folder in named):
+            if self.as_they_are or len(train[0].unwrapped().inside) < 2:
+                return None
             raise WidthtuneError(
-                f"{name} has splits ({', '.join(path.name for path in inside)}), but no training "
-                "split with class folders. Put the images in one folder per class, or give a CSV "
-                "file of labels as the data."
+                f"In {self.name}, the classes may be {_names(top.inside)}: then {_AS_THEY_ARE}. "
+                f"Or they are {_names(train[0].unwrapped().inside)}: then give "
+                f"{self._where(train[0])} as --data."
             )
-        return Source(name, _read_classes(root, folder, skipped), skipped=skipped)
-    held_out = roles["val"] or roles["test"]
-    for paths in (roles["train"], held_out):
-        if len(paths) > 1:
+        self._check_one(train)
+        return train[0]
+
+    def _check_one(self, alike: list[_Folder]) -> None:
+        if len(alike) > 1:
             raise WidthtuneError(
-                f"{name} has both {paths[0].name} and {paths[1].name}. Name the training folder "
-                "with --data and the validation folder with --val."
+                f"{self.name} has both {alike[0].name} and {alike[1].name}. Name the training "
+                "folder with --data and the validation folder with --val."
             )
-    train = _read_classes(root, roles["train"][0], skipped)
-    val = _read_classes(root, held_out[0], skipped) if held_out else []
-    notes = []
-    if held_out and not roles["val"]:
-        notes.append(f"There is no validation split, so {held_out[0].name} serves as one.")
-    if unused := [path.name for path in inside if path not in (*roles["train"], *held_out)]:
-        notes.append(f"Left untouched: {', '.join(unused)}.")
-    return Source(name, train, val, skipped, notes)
+
+    def _read_held_out(self, folders: list[_Folder], classes: set[str]) -> None:
+        labelled = []
+        for folder in folders:
+            self.splits |= dict.fromkeys(folder.walk(), str(split_of(folder.name)))
+            top = folder.unwrapped(classes)
+            names = {inner.name.casefold() for inner in top.inside if not is_storage(inner.name)}
+            if len(names) > 1 or any(inner.name.casefold() in classes for inner in top.inside):
+                labelled.append(folder)
+                self._label(top, top.inside)
+        for split in HELD_OUT:
+            if alike := [folder for folder in labelled if split_of(folder.name) == split]:
+                self._check_one(alike)
+                self._list_unread(alike[0].unwrapped(classes))
+                break
+
+    def _read_classes(self, top: _Folder) -> set[str]:
+        """Label the training images, and give the names of the classes in lower case."""
+        names = {folder.name.casefold() for folder in top.inside}
+        # An unpacked copy or a test split may lie among the classes that it repeats.
+        repeats = [f for f in top.inside if sum(i.name.casefold() in names for i in f.inside) > 1]
+        classes = [folder for folder in top.inside if folder not in repeats]
+        strays = [f for f in classes if plain_split(f.name) in HELD_OUT]
+        if self.as_they_are or len(classes) - len(strays) < 2:
+            strays = []
+        classes = [folder for folder in classes if folder not in strays]
+        if strays:
+            self.notes.append(
+                f"{_names(strays)} is taken for a split; if it is a class, {_AS_THEY_ARE}."
+            )
+        names = {folder.name.casefold() for folder in classes}
+        self._check_found(top, classes, self._list_unread(top))
+        if not self.as_they_are:
+            self._check_not_editions(classes)
+            self._check_not_storage(classes)
+        self._label(top, classes)
+        if _splits_are_inside(classes):
+            for inner in (inner for folder in classes for inner in folder.unwrapped().inside):
+                self.splits |= dict.fromkeys(inner.walk(), split_of(inner.name) or "train")
+        self._read_held_out([f for f in repeats + strays if split_of(f.name) in HELD_OUT], names)
+        return names
+
+    def _label(self, top: _Folder, classes: list[_Folder]) -> None:
+        self.skipped += [SkippedFile(image, "not in a class folder") for image in top.images]
+        for folder in classes:
+            self.labels |= dict.fromkeys(folder.walk(), folder.name)
+
+    def _list_unread(self, top: _Folder) -> list[str]:
+        """List files of other kinds in the folders of `top`; give those of folders with no more."""
+        prefix = f"{top.path}/" if top.path else ""
+        below = (f.removeprefix(prefix) for f in self.listing.others if f.startswith(prefix))
+        files = [file for file in unread(below) if "/" in file]
+        self.skipped += [SkippedFile(prefix + file, UNREAD_KIND) for file in files]
+        classes = {folder.name for folder in top.inside}
+        lost = [file for file in files if file.partition("/")[0] not in classes]
+        if lost:
+            folders = some(dict.fromkeys(file.partition("/")[0] for file in lost))
+            self.notes.append(
+                f"No class, as none of its files is an image that is read: {folders}."
+            )
+        return lost
+
+    def _check_found(self, top: _Folder, classes: list[_Folder], lost: list[str]) -> None:
+        if len(classes) > 1 or (classes and not lost and not is_storage(classes[0].name)):
+            return
+        if lost and not (classes and is_storage(classes[0].name)):
+            raise WidthtuneError(
+                f"{self.name} has fewer than two classes of images that can be read. Files such as "
+                f"{lost[0]} are of another kind: convert them to PNG, JPEG or TIFF."
+            )
+        if not classes and not top.images:
+            raise WidthtuneError(f"{self.name} has no images. {_REMEDY}")
+        found = f"its images are all in {self._where(classes[0] if classes else top)}"
+        if self.masks:
+            places = some(sorted(set(map(folder_of, self.masks))), 3) or "the same folder"
+            found += f", with masks in {places}, as for segmentation"
+        raise WidthtuneError(f"{self.name} has no class folders: {found}. {_REMEDY}")
+
+    def _check_not_editions(self, classes: list[_Folder]) -> None:
+        """`color/` and `grayscale/` may each hold the same class folders."""
+        inner = [list(_class_like(folder)) for folder in classes]
+        holders = Counter(name for found in inner for name in {f.name.casefold() for f in found})
+        shared = [f for found in inner for f in found if holders[f.name.casefold()] > 1]
+        if len(holders) > 1 and _count(shared) > _count(classes) / 2:
+            edition = next(f for f, found in zip(classes, inner, strict=True) if found)
+            raise WidthtuneError(
+                f"In {self.name}, {_names(classes)} hold folders of the same names: "
+                f"{some(dict.fromkeys(folder.name for folder in shared))}. If the inner ones are "
+                f"the classes, give one edition as --data, such as {self._where(edition)}. If the "
+                f"outer ones are, {_AS_THEY_ARE}."
+            )
+
+    def _check_not_storage(self, classes: list[_Folder]) -> None:
+        storage = [folder for folder in classes if is_storage(folder.name)]
+        if len(classes) < 2 or not (storage or self._are_paired(classes)):
+            return
+        deeper = [folder for folder in storage if len(folder.inside) > 1]
+        remedy = f"Give {self._where(deeper[0])} as --data." if deeper else _REMEDY
+        raise WidthtuneError(
+            f"The folders of {self.name} ({_names(classes)}) look like places where files are "
+            f"kept, not like classes. {remedy} If they are the classes, {_AS_THEY_ARE}."
+        )
+
+    def _are_paired(self, classes: list[_Folder]) -> bool:
+        """Whether one of a few folders holds a mask for each image of another."""
+        stems = [{stem_of(i): i for i in folder.walk()} for folder in classes if len(classes) < 4]
+        return any(
+            look_like_masks(self.listing.root, [(a[stem], b[stem]) for stem in a])
+            for a in stems
+            for b in stems
+            if a is not b and a.keys() == b.keys()
+        )
+
+
+def _count(folders: list[_Folder]) -> int:
+    return sum(1 for folder in folders for _ in folder.walk())
+
+
+def _splits_are_inside(folders: list[_Folder]) -> bool:
+    """As in `cat/train` and `cat/test`, where `train/train` is a class among vehicles."""
+
+    def is_split(folder: _Folder) -> bool:
+        names = [inner.name for inner in folder.unwrapped().inside]
+        roles = set(map(split_of, names)) - {None}
+        return any(map(plain_split, names)) or ("train" in roles and len(roles) > 1)
+
+    others = [folder for folder in folders if not split_of(folder.name)]
+    return bool(others) and all(
+        sum(map(is_split, part)) > len(part) / 2 for part in (folders, others)
+    )
+
+
+def _class_like(folder: _Folder) -> Iterator[_Folder]:
+    """The nearest folders inside that are no split, store or group."""
+    for inner in folder.inside:
+        if split_of(inner.name) or is_storage(inner.name):
+            yield from _class_like(inner)
+        elif "".join(words(inner.name)[:1]) not in THINGS:
+            yield inner

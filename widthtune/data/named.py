@@ -16,14 +16,16 @@ from torchvision import datasets
 from widthtune.data import cache
 from widthtune.data.archives import unpack
 from widthtune.data.arrays import array_items
-from widthtune.data.folders import read_folder
+from widthtune.data.folders import read_folders
+from widthtune.data.listing import list_files
+from widthtune.data.reading import assemble
 from widthtune.data.source import Source
 from widthtune.errors import WidthtuneError, first_line
 from widthtune.files import writing
 from widthtune.progress import Progress
 
 TIMEOUT = 30
-_FASTAI = "https://s3.amazonaws.com/fast-ai-imageclas/"
+_WOOF = "https://s3.amazonaws.com/fast-ai-imageclas/imagewoof2-160.tgz"
 
 
 @dataclass(frozen=True)
@@ -39,8 +41,9 @@ class Named:
     images: int
 
 
-def _fastai(folder: str, images: int) -> Named:
-    return Named(folder, (Remote(f"{_FASTAI}{folder}.tgz"),), images)
+def _imagenette(side: int) -> Named:
+    remote = Remote(*datasets.Imagenette._ARCHIVES[f"{side}px"])
+    return Named(f"imagenette2-{side}", (remote,), 13_394)
 
 
 def _cifar(kind: type[datasets.CIFAR10]) -> Named:
@@ -49,9 +52,9 @@ def _cifar(kind: type[datasets.CIFAR10]) -> Named:
 
 _FASHION = datasets.FashionMNIST
 NAMED = {
-    "imagenette": _fastai("imagenette2-160", 13_394),
-    "imagenette-320": _fastai("imagenette2-320", 13_394),
-    "imagewoof": _fastai("imagewoof2-160", 12_954),
+    "imagenette": _imagenette(160),
+    "imagenette-320": _imagenette(320),
+    "imagewoof": Named("imagewoof2-160", (Remote(_WOOF),), 12_954),
     "cifar10": _cifar(datasets.CIFAR10),
     "cifar100": _cifar(datasets.CIFAR100),
     "fashion-mnist": Named(
@@ -80,7 +83,7 @@ def read_named(name: str, progress: Progress) -> Source:
         source = (
             _read_cifar(name, home)
             if folder.name.startswith("cifar-")
-            else read_folder(folder, name)
+            else assemble(name, read_folders(list_files(folder), set(), name, as_they_are=False))
         )
         whole = (
             {item.label for item in source.train} == {item.label for item in source.val} != set()
@@ -96,6 +99,7 @@ def read_named(name: str, progress: Progress) -> Source:
 
 
 def _fetch(remote: Remote, folder: Path, progress: Progress) -> Path:
+    # torchvision's download has no timeout, retries without TLS and keeps a half-written file.
     path = folder / remote.url.rpartition("/")[2]
     if path.exists():
         return path

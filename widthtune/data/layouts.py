@@ -1,0 +1,111 @@
+"""Read a folder by its subfolders, its tables, or both."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from widthtune.data.folders import group_folders, read_folders
+from widthtune.data.listing import list_files
+from widthtune.data.masks import find_masks
+from widthtune.data.reading import Reading
+from widthtune.data.source import FOLDER, NO_GROUP, ReadOptions, some
+from widthtune.data.tables import group_column, label_column
+from widthtune.data.tables.choosing import choose_labels
+from widthtune.data.tables.combining import by_folders, by_tables
+from widthtune.data.tables.discovery import find_tables, given_tables
+from widthtune.data.tables.finder import Finder
+from widthtune.data.tables.joining import Rows, match_rows
+from widthtune.data.tables.table import Table
+from widthtune.errors import WidthtuneError
+
+_BESIDE_IMAGES = re.compile(r"meta(data)?|annotations?|labels?|splits?|lists?|csvs?|tables?", re.I)
+
+
+def read_path(path: Path, name: str, options: ReadOptions, part: str | None = None) -> Reading:
+    """`path` is a folder or a table. `part` is `train` or `val` if the other is given apart."""
+    given = not path.is_dir()
+    listing = list_files(path.parent if given else path)
+    if given and not listing.images and _BESIDE_IMAGES.fullmatch(path.parent.name):
+        listing = list_files(path.parents[1])
+    find = Finder(listing, find_masks(listing))
+    notes: list[str] = []
+    if given:
+        table = path.relative_to(listing.root).as_posix()
+        tables = given_tables(table, find, options.encoding, alone=part is not None)
+    else:
+        tables, notes = find_tables(find, options.encoding)
+    if part == "val":
+        options = _for_validation(tables, options)
+    by_folder = _is(options.label, FOLDER) and not any(t.column(FOLDER) for t in tables)
+    check_options(name, tables, replace(options, label=None) if by_folder else options)
+
+    folders, fault = None, ""
+    try:
+        folders = read_folders(listing, find.masks, name, by_folder)
+    except WidthtuneError as error:
+        fault = str(error)
+    matched = [match_rows(table, find, options) for table in tables]
+    if not by_folder and (chosen := choose_labels(matched, folders, given)):
+        reading = by_tables(matched, chosen, find, forced=options.target == "class")
+    elif folders and (not tables or len(set(folders.labels.values())) > 1 or part == "val"):
+        reading = by_folders(matched, folders, find) if tables else folders
+    else:
+        if tables and not by_folder:
+            notes.append(
+                f"{tables[0].name} has no labels, only {_headings(tables[:1])}. Add a column "
+                "headed `label`, or name one with --label."
+            )
+        raise WidthtuneError(" ".join(notes if given and notes else [fault, *notes]).strip())
+    groups, said = _groups(matched, reading.labels, options.group)
+    notes += [note for rows in matched for note in rows.notes]
+    return replace(reading, groups=groups, notes=[*reading.notes, *notes, *said])
+
+
+def _is(option: str | None, word: str) -> bool:
+    return option is not None and option.casefold() == word
+
+
+def _headings(tables: Sequence[Table]) -> str:
+    columns = (column for table in tables for column in (table.images, *table.columns))
+    return "the columns " + some(dict.fromkeys(column.heading for column in columns), 30)
+
+
+def _for_validation(tables: Sequence[Table], options: ReadOptions) -> ReadOptions:
+    """Training has settled what the labels are, and validation may be laid out otherwise."""
+    if options.group and not any(table.column(options.group) for table in tables):
+        options = replace(options, group=NO_GROUP)
+    if tables:
+        return replace(options, target="class")
+    return ReadOptions(options.label if _is(options.label, FOLDER) else None, options.group)
+
+
+def check_options(name: str, tables: Sequence[Table], options: ReadOptions) -> None:
+    label, group = options.label, None if _is(options.group, NO_GROUP) else options.group
+    if label is not None and not any(label_column.given(table, label) for table in tables):
+        flag = f"--label {label}"
+    elif group is not None and not any(table.column(group) for table in tables):
+        flag = f"--group {group}"
+    elif options.encoding and not tables:
+        flag = "--encoding"
+    else:
+        return
+    if not tables:
+        raise WidthtuneError(f"{name} has no table that names its images, so leave out {flag}.")
+    raise WidthtuneError(
+        f"{flag} fits no column of {some(table.name for table in tables)} beside that of the "
+        f"images. Choose from {_headings(tables)}."
+    )
+
+
+def _groups(
+    tables: Sequence[Rows], labels: Mapping[str, str], given: str | None
+) -> tuple[dict[str, str], list[str]]:
+    if _is(given, NO_GROUP):
+        return {}, []
+    located = [(rows.table, rows.files) for rows in tables]
+    groups, notes = group_column.read_groups(located, labels, given)
+    if not notes and (groups := group_folders(labels)):
+        alike = f"in one folder such as {next(iter(groups.values()))}"
+        notes = [group_column.note(alike, groups, len(labels))]
+    return groups, notes

@@ -1,0 +1,3 @@
+"""Images whose labels, splits or groups are in CSV files."""
+
+EXTENSIONS = (".csv", ".tsv", ".txt")

@@ -1,0 +1,112 @@
+"""One reading from what the tables and the folders each say."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from widthtune.data.labels import canonical, is_missing
+from widthtune.data.listing import Listing, folder_of, last_part
+from widthtune.data.reading import NO_SPLIT, Reading
+from widthtune.data.source import SkippedFile, some
+from widthtune.data.tables import label_column
+from widthtune.data.tables.finder import Finder
+from widthtune.data.tables.joining import Rows, join_labels, join_splits, unusable
+from widthtune.data.tables.label_column import Candidate, Sign
+from widthtune.data.words import HELD_OUT, plain_split, split_of
+from widthtune.errors import WidthtuneError
+
+
+def by_tables(
+    tables: Sequence[Rows], chosen: dict[Rows, Candidate], find: Finder, forced: bool
+) -> Reading:
+    """The classes are in the `chosen` columns; with `forced`, whatever they look like."""
+    rows, candidate = next(iter(chosen.items()))
+    absent = [row for row, file in enumerate(rows.files) if not file]
+    if len(absent) > len(rows.files) / 2:
+        raise WidthtuneError(
+            f"{len(absent):,} of {len(rows.files):,} rows in {rows.table.name} can't be used, such "
+            f"as {rows.table.images.cells[absent[0]]!r}: not found ({rows.table.place(absent[0])})."
+            " Put the table beside or above its images."
+        )
+    labels, unlabelled, notes = join_labels(chosen, find, forced)
+    if not labels:
+        raise WidthtuneError(
+            f"{rows.table.name} has no labels in column {candidate.heading}. Fill it in, or name "
+            "another with --label."
+        )
+    by_folder = _folder_splits(find.listing, labels)
+    named, classes = {file for rows in tables for file in rows.files}, set(labels.values())
+    if named.isdisjoint(held_out := [f for f, split in by_folder.items() if split in HELD_OUT]):
+        in_class = ((f, last_part(folder_of(f))) for f in held_out if f not in find.masks)
+        labels |= {file: folder for file, folder in in_class if folder in classes}
+    splits, repeated = _splits(tables, labels, by_folder)
+    names = some(rows.table.name for rows in chosen)
+    columns = some(column.heading for column in candidate.columns)
+    return Reading(
+        find.listing,
+        {file: labels[file] for file in sorted(sorted(labels), key=labels.__getitem__)},
+        splits,
+        skipped=[*unusable(tables, find), *unlabelled, *repeated],
+        notes=[f"The labels are from {names} ({columns}).", *notes],
+        otherwise=f"not in {names}",
+    )
+
+
+def by_folders(tables: Sequence[Rows], folders: Reading, find: Finder) -> Reading:
+    """The tables may still give the split, and label held-out images that lie in one folder."""
+    labels, classes = dict(folders.labels), set(folders.labels.values())
+    for rows in tables:
+        headed = [c for c in rows.candidates if c.sign >= Sign.HEADING and c.classes & classes]
+        for candidate in (headed or label_column.repeating(rows.table.columns, classes))[:1]:
+            cells = candidate.cells(rows.table, forced=True)
+            for file, split, cell in zip(rows.files, rows.splits, cells, strict=True):
+                held_out = file and (split or folders.splits.get(file)) in HELD_OUT
+                if file and held_out and file not in find.masks and not is_missing(cell):
+                    labels.setdefault(file, canonical(cell))
+    splits, repeated = _splits(tables, labels, folders.splits)
+    skipped = list(dict.fromkeys([*folders.skipped, *unusable(tables, find), *repeated]))
+    reading = replace(folders, labels=labels, splits=splits, skipped=skipped)
+    names = some(rows.table.name for rows in tables)
+    if reading.held_out() != folders.held_out():
+        note = f"The classes are the folders, and the split is from {names}."
+    else:
+        note = f"The classes are the folders; --label would take them from a column of {names}."
+    told = reading.held_out() != folders.held_out() or any(rows.candidates for rows in tables)
+    return replace(reading, notes=[*folders.notes, note] if told else folders.notes)
+
+
+def _splits(
+    tables: Sequence[Rows], labels: Mapping[str, str], by_folder: Mapping[str, str]
+) -> tuple[dict[str, str], list[SkippedFile]]:
+    """Where the tables hold nothing out, the folders may."""
+    stated, repeated = join_splits(tables)
+    present = set(stated.values())
+    if present.isdisjoint(HELD_OUT):
+        return {**by_folder, **{f: s for f, s in stated.items() if s == NO_SPLIT}}, repeated
+    splits = {file: split for file, split in by_folder.items() if split in HELD_OUT} | stated
+    if "train" in present:
+        splits |= {file: NO_SPLIT for file in labels if file not in splits}
+    return splits, repeated
+
+
+def _folder_splits(listing: Listing, labels: Mapping[str, str]) -> dict[str, str]:
+    """Splits by the folders that the images lie in. `blood_test` may be a class."""
+    parts = {part for folder in listing.folders for part in folder.split("/")}
+    roles = {part: split for part in parts if (split := split_of(part))}
+    if not roles:
+        return {}
+    inside, homes = defaultdict(set), defaultdict(list)
+    for folder, label in {(folder_of(file), label) for file, label in labels.items()}:
+        homes[label].append(folder.split("/"))
+        for part in folder.split("/"):
+            inside[part].add(label)
+    for part in [part for part in roles if len(inside[part]) == 1]:
+        if all(part in home for home in homes[min(inside[part])]):
+            del roles[part]  # it holds one whole class and no other
+    if "train" not in roles.values():
+        roles = {part: split for part, split in roles.items() if plain_split(part)}
+    splits: dict[str, str] = {}
+    for folder, images in listing.folders.items():
+        if found := [part for part in folder.split("/") if part in roles]:
+            splits |= dict.fromkeys(images, roles[next(filter(plain_split, found), found[0])])
+    return splits

@@ -1,0 +1,133 @@
+"""Whether a column's labels are classes, tags or numbers, and which spellings are one class."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from unicodedata import normalize
+
+from widthtune.data.labels import canonical, is_missing
+from widthtune.data.source import some
+from widthtune.data.words import words
+from widthtune.errors import WidthtuneError
+
+FEW_VALUES = 10  # so few numbers may be grades, if they repeat
+_NUMBER = re.compile(r"[+-]?(\d+([.,]\d+)*|[.,]\d+)(e[+-]?\d+)?", re.IGNORECASE)
+_AMOUNT = re.compile(rf"[$€£]?{_NUMBER.pattern} ?(%|°c?|[$€£]|[kmc]?[gml])?", re.IGNORECASE)
+_ID_WORDS = {"label", "class", "category", "id", "species", "breed", "code", "index", "idx"}
+_MEASURES = {
+    *("age", "boneage", "weight", "mass", "height", "length", "width", "size", "area", "count"),
+    *("price", "score", "angle", "distance", "temperature", "speed", "percent", "year", "years"),
+}
+_SEPARATORS = (r"\s*[|;,+/&]\s*", r"\s+")
+
+
+def is_number(label: str) -> bool:
+    return bool(_NUMBER.fullmatch(label))
+
+
+def not_yet(kind: str, found: str) -> WidthtuneError:
+    return WidthtuneError(
+        f"{found} widthtune can't train on {kind} yet, only on one class for each image. If each "
+        "different value is a class, pass --target class; if another column has the classes, name "
+        "it with --label."
+    )
+
+
+def check_classes(where: str, heading: str, counts: Counter[str]) -> None:
+    """Refuse labels that are tags, measurements or ids."""
+    if examples := _tags(counts):
+        found = f"{where} has several tags to an image, such as {some(map(repr, examples), 2)}."
+        raise not_yet("tags", found)
+    values = f"{len(counts):,} different ones in {counts.total():,} rows"
+    if _are_measurements(heading, counts):
+        found = f"{where} has numbers, such as {', '.join(list(counts)[:3])}: {values}."
+        raise not_yet("numbers", found)
+    if len(counts) > max(2 * FEW_VALUES, 0.9 * counts.total()):
+        found = f"{where} has ids or free text, such as {next(iter(counts))!r}: {values}."
+        raise not_yet("those", found)
+
+
+def _are_measurements(heading: str, counts: Counter[str]) -> bool:
+    numbers = [label for label in counts if _AMOUNT.fullmatch(label)]
+    if len(numbers) < 0.8 * len(counts) or len(numbers) < 3:
+        return False
+    repeats, said = counts.total() / len(counts), set(words(heading))
+    if not all(label.lstrip("+-").isdecimal() for label in numbers):
+        return len(numbers) > FEW_VALUES or repeats < 3
+    if len(numbers) <= FEW_VALUES:
+        return False
+    if said & _MEASURES and not said & _ID_WORDS:
+        return True
+    values = [int(label) for label in numbers]
+    counted_up = min(values) in (0, 1) and max(values) < 1.25 * len(values)
+    # Classes that were collected have several images each; the ends of a range have one or two.
+    thin = repeats < 2 if said & _ID_WORDS else min(counts.values()) < 3
+    return thin and not counted_up
+
+
+def _tags(labels: Iterable[str]) -> list[str]:
+    """Labels made of parts that combine freely, unlike the words of `golden retriever`."""
+    for separator in _SEPARATORS:
+        parts = {
+            label: [p.strip("'\" ") for p in re.split(separator, label.casefold().strip("[]{}()"))]
+            for label in labels
+        }
+        several = [label for label in parts if len(parts[label]) > 1]
+        if not several or all(map(_AMOUNT.fullmatch, several)):
+            continue
+        alone = {found[0] for found in parts.values() if len(found) == 1}
+        first = {parts[label][0] for label in several}
+        later = {part for label in several for part in parts[label][1:]}
+        known = [label for label in several if alone.issuperset(parts[label])]
+        if 2 * len(known) >= len(several):
+            return known
+        distinct = len(first | later | alone)
+        shuffled = len(parts) >= distinct and 4 * len(first & later) >= distinct
+        listed = any("|" in label or ";" in label or label[0] in "[{" for label in several)
+        if shuffled or (listed and not later.isdisjoint(alone | first)):
+            return several
+    return []
+
+
+def missing_among(labels: Iterable[str]) -> set[str]:
+    """-1 marks a row as unlabelled, except where the two classes are -1 and 1."""
+    names = {label: canonical(label) for label in labels}
+    missing = {label for label in names if is_missing(label)}
+    if {names[label].lstrip("+") for label in names.keys() - missing} == {"1"}:
+        return {label for label in missing if names[label] != "-1"}
+    return missing
+
+
+def spellings(counts: Counter[str], as_typed: bool) -> tuple[dict[str, str], list[str]]:
+    """Each label's class, and notes. `Cat` and `cat.` are one class; `AA` and `Aa` are two."""
+    alike = defaultdict(list)
+    for label, _ in counts.most_common():
+        alike[label if as_typed else _loose(label)].append(label)
+    names, merged, apart = {}, [], []
+    for labels in alike.values():
+        forms = {_tidy(label) for label in labels}
+        one = len(forms) == 1 or (len(alike) > 1 and all(map(_is_ordinary, forms)))
+        names |= {label: labels[0] if one else label for label in labels}
+        if len({normalize("NFC", label) for label in labels}) > 1:
+            (merged if one else apart).append(" / ".join(labels))
+    notes = []
+    if merged:
+        notes.append(f"Read as one class each: {some(merged)}. --target class keeps them apart.")
+    if apart:
+        notes.append(f"Classes that differ only in letter case are kept apart: {some(apart)}.")
+    return names, notes
+
+
+def _tidy(label: str) -> str:
+    text = " ".join(normalize("NFKC", label).split())
+    return (text.lstrip("0") or "0") if text.isdecimal() else text.rstrip(".") or text
+
+
+def _loose(label: str) -> str:
+    return _tidy(label).casefold()
+
+
+def _is_ordinary(form: str) -> bool:
+    """Whether its capitals are those of a word, and not of a code such as `Aa` or `AaBb`."""
+    usual = form in (form.lower(), form.upper(), form.title(), form.capitalize())
+    return usual and len(form) > 2 and len(set(form.casefold())) > 1
