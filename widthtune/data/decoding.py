@@ -19,7 +19,7 @@ from widthtune.data.ranges import BYTES, ValueRange, quantiles, range_of_arrays,
 from widthtune.data.source import Item
 from widthtune.progress import Progress
 
-DECODER_VERSION = 2
+DECODER_VERSION = 3
 _CHUNK = 256
 _GLIMPSE = 256
 _THUMBNAIL = (THUMBNAIL, THUMBNAIL, 3)
