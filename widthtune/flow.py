@@ -32,7 +32,7 @@ _MAIN_NAMES = ("logits", "out", "output", "main", "pred", "preds", "prediction",
 def _parts(value: Any) -> Iterable[tuple[Any, Any]]:
     """A container's items with their names or places; nothing for anything else."""
     if isinstance(value, tuple | list):
-        return zip(getattr(value, "_fields", range(len(value))), value, strict=True)
+        return zip(getattr(value, "_fields", range(len(value))), value, strict=False)
     if isinstance(value, Mapping):
         return value.items()
     if is_dataclass(value) and not isinstance(value, type):

@@ -77,7 +77,7 @@ def track(model, call=None, side=16):
     batches = torch.randn(3, 32, 3, side, side, generator=torch.Generator().manual_seed(0))
     with SaturationTracker(model) as tracker:
         for batch in batches:
-            (call or model)(batch)
+            (model if call is None else call)(batch)
     assert not _get_current_function_mode_stack()
     return tracker.profile()
 

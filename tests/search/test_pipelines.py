@@ -1,6 +1,8 @@
 import json
 import os
 import shutil
+import subprocess
+import sys
 import uuid
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from multiprocessing import get_context
@@ -15,7 +17,7 @@ import torch
 import widthtune
 from widthtune import Profile, WidthtuneError
 from widthtune.saturation.profile import Layer
-from widthtune.search import cluster
+from widthtune.search import cluster, workers
 
 from samples import QUICK, TINY, tiny
 
@@ -70,13 +72,69 @@ def test_our_cluster_is_private_needs_no_files_and_survives_a_death(colours, tmp
     assert figures(remote) == figures(widthtune.recommend(TINY, colours, **options))
 
 
-def test_a_gpu_to_a_worker(monkeypatch):
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,6")
-    found = [
-        (env["CUDA_VISIBLE_DEVICES"], env["OMP_NUM_THREADS"])
-        for env in cluster.worker_environments(3, 2, 12)
-    ]
-    assert found == [("4", "4"), ("6", "4"), ("4", "4")]
+SCRIPT = """
+import os, torch
+from widthtune.search.cluster import dask_client
+
+torch.set_num_threads(6)  # in the workers too, which import this file
+
+if __name__ == "__main__":
+    before = os.environ.get("PYTHONHASHSEED")
+    with dask_client(2, None) as client:
+        for worker in client.nthreads():
+            task = client.submit(lambda: torch.get_num_threads(), workers=worker, pure=False)
+            print(task.result())
+    assert os.environ.get("PYTHONHASHSEED") == before
+"""
+
+
+def test_workers_share_the_cores_though_the_script_imports_torch(tmp_path):
+    (script := tmp_path / "script.py").write_text(SCRIPT)
+    done = subprocess.run([sys.executable, script], capture_output=True, text=True, check=True)
+    assert done.stdout.split() == ["3", "3"]
+
+
+@pytest.mark.parametrize(
+    ("asked", "used"), [(None, [0, 1, 0]), ("cuda", [0, 1, 0]), ("cuda:1", []), ("cpu", [])]
+)
+def test_workers_take_the_gpus_in_turn_unless_one_is_named(monkeypatch, asked, used):
+    current = []
+    monkeypatch.setattr(torch.cuda, "set_device", current.append)
+    monkeypatch.setattr(workers, "pick_device", lambda name: name)
+    for environment in cluster.worker_environments(3, 2, 12):
+        assert "CUDA_VISIBLE_DEVICES" not in environment  # or there would be no cuda:1
+        monkeypatch.setenv(cluster.WORKER_GPU, environment[cluster.WORKER_GPU])
+        assert workers.worker_device(asked) == asked
+    assert current == used
+
+
+def test_only_the_workers_need_the_gpu(colours, monkeypatch):
+    asked = []
+    monkeypatch.setattr(
+        workers, "pick_device", lambda name: asked.append(name) or torch.device("cpu")
+    )
+    options = QUICK | {"widths": [1], "resolutions": [16], "device": "cuda:99"}
+    with ThreadPoolExecutor(1) as executor:
+        assert widthtune.recommend(TINY, colours, **options, executor=executor).trials
+        assert set(asked) == {"cuda:99"}
+        with pytest.raises(WidthtuneError, match="cuda:99"):  # or the CPU would be timed for it
+            widthtune.recommend(TINY, colours, **options, executor=executor, max_latency="1s")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks safely")
+def test_a_forking_executor_works_on_the_cpu_and_is_refused_for_a_gpu(colours, monkeypatch):
+    options, threads = QUICK | {"widths": [1], "resolutions": [16]}, torch.get_num_threads()
+    torch.set_num_threads(2)
+    torch.ones(1 << 20).sum()  # starts the threads that a fork loses
+    try:
+        with ProcessPoolExecutor(1, get_context("fork")) as executor:
+            assert widthtune.recommend(TINY, colours, **options, device="cpu", executor=executor)
+    finally:
+        torch.set_num_threads(threads)
+    monkeypatch.setattr(workers, "best_kind", lambda: "cuda")
+    refused = pytest.raises(WidthtuneError, match=r"forks.*spawn")
+    with ProcessPoolExecutor(1, get_context("fork")) as executor, refused:
+        widthtune.recommend(TINY, colours, **options, executor=executor, out="gpu")
 
 
 @pytest.fixture(params=["sqlite", "postgresql"])

@@ -22,7 +22,10 @@ Resolution = Annotated[int | None, Option(help="In pixels. Default: the model's 
 Cut = Annotated[
     str | None, Option(help="End the network after this module, such as layer3. Default: whole.")
 ]
-Seed = Annotated[int | None, Option(help="The same seed gives the same result. Default: 0.")]
+Seed = Annotated[
+    int | None,
+    Option(help="Repeats a run: exactly on the same CPU, and closely on a GPU. Default: 0."),
+]
 Device = Annotated[str | None, Option(help="cpu, cuda, cuda:N or mps. Default: the best there is.")]
 Out = Annotated[Path | None, Option(help="Where to save. Default: under ./widthtune-runs.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object in place of the report.")]

@@ -21,6 +21,8 @@ PENALTY = 0.03
 def pool(features: Tensor) -> Tensor:
     """From images × positions × channels to images × at most MOST_FEATURES."""
     maps = features.detach().float().movedim(-1, 1)
+    if maps.device.type == "mps":  # which pools only sizes that divide
+        maps = maps.cpu()
     if (axes := maps.ndim - 2) > 0:
         side = max(1, min(GRID, int((MOST_FEATURES / maps.shape[1]) ** (1 / axes) + 1e-6)))
         shape = [min(side, size) for size in maps.shape[2:]]

@@ -11,6 +11,8 @@ from widthtune.models.cost import count_macs, count_params, measure_latency
 from widthtune.models.scaling import TooLarge, WrongWidth
 from widthtune.models.variant import Variant
 from widthtune.quantities import count_text, seconds_text
+from widthtune.training.memory import enough_memory
+from widthtune.training.mps import safe_kernels
 from widthtune.training.task import Job
 
 WIDTHS = (0.125, 0.25, 0.5, 1.0, 2.0)
@@ -47,10 +49,13 @@ class Candidates:
         known, builder = self._costs.get(size), self.job.builder
         if known is None or (timed and known.latency is None):
             model, latency = builder.sample(Variant(*size)), None
-            macs = count_macs(model, builder.example(size.resolution))
+            with enough_memory(f"Sizing {size}", "Choose a smaller size"):
+                macs = count_macs(model, builder.example(size.resolution))
             if timed:
-                batch = builder.example(size.resolution, self.budget.latency_batch)
-                latency = measure_latency(model, batch, self.job.device)
+                remedy = "Lower --latency-batch, or choose a smaller size"
+                with enough_memory(f"Timing {size}", remedy), safe_kernels(self.job.device):
+                    batch = builder.example(size.resolution, self.budget.latency_batch)
+                    latency = measure_latency(model, batch, self.job.device)
             known = self._costs[size] = Cost(count_params(model), macs, latency)
         return known
 

@@ -8,20 +8,28 @@ from typing import Any
 
 import torch
 
+from widthtune.allocator import keep_freed_memory
 from widthtune.errors import WidthtuneError, first_line
 
 LOOPBACK = "127.0.0.1"
 CONNECT_SECONDS = 15
+WORKER_GPU = "WIDTHTUNE_WORKER_GPU"
 
 
 def worker_environments(count: int, gpus: int, threads: int) -> list[dict[str, str]]:
-    """The cores shared out evenly, and the GPUs in turn."""
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    names = visible.split(",")[:gpus] if visible else [str(number) for number in range(gpus)]
+    """The cores shared out evenly, and the GPUs in turn.
+
+    A worker imports the user's script, and often torch, before Dask sets these. So they are
+    read by our own code: torch would not see them any more.
+    """
     cores = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS"), str(max(1, threads // count)))
-    return [
-        cores | ({"CUDA_VISIBLE_DEVICES": names[n % gpus]} if gpus else {}) for n in range(count)
-    ]
+    return [cores | ({WORKER_GPU: str(n % gpus)} if gpus else {}) for n in range(count)]
+
+
+def dask_setup(worker: Any) -> None:
+    """Dask calls this, by its name, as each of our own workers starts or restarts."""
+    keep_freed_memory()
+    torch.set_num_threads(int(os.environ["OMP_NUM_THREADS"]))
 
 
 @contextmanager
@@ -43,6 +51,7 @@ def dask_client(workers: int | None, scheduler: str | None) -> Iterator[Any]:
                 "nthreads": 1,
                 "memory_limit": 0,
                 "silence_logs": logging.CRITICAL,
+                "preload": [__name__],
             }
             environments = worker_environments(
                 workers, torch.cuda.device_count(), torch.get_num_threads()
@@ -54,6 +63,8 @@ def dask_client(workers: int | None, scheduler: str | None) -> Iterator[Any]:
             head = {"cls": distributed.Scheduler, "options": {**private, "port": 0}}
             # Dask's own defaults for these variables would override ours.
             stack.enter_context(dask.config.set({"distributed.nanny.pre-spawn-environ": {}}))
+            if "PYTHONHASHSEED" not in os.environ:  # Dask sets it here, for its workers to inherit
+                stack.callback(os.environ.pop, "PYTHONHASHSEED", None)
             address = stack.enter_context(
                 distributed.SpecCluster(specs, head, silence_logs=logging.CRITICAL)
             )

@@ -30,8 +30,9 @@ from widthtune.search.search import Search
 from widthtune.search.study import History
 from widthtune.search.summing_up import sum_up, verified, with_earlier_verification
 from widthtune.search.unscored import without_scores
-from widthtune.search.workers import in_process, on_executor
+from widthtune.search.workers import in_process, on_executor, own_device
 from widthtune.training.full import Schedule
+from widthtune.training.hardware import device_name
 from widthtune.training.recipe import (
     BATCH_SIZE,
     SHIFT,
@@ -118,9 +119,9 @@ def recommend(
     workers = workers if workers is None else whole("workers", workers, 1, 256)
 
     options = ReadOptions(label, group, encoding, target)
-    job = Job(
-        model, data, val, options, pretrained, Augmentation(fit, flip, shift), device, progress
-    )
+    asked_device = device_name(device)
+    here = own_device(device, bool(scheduler or executor) and not (verify or budget.latency))
+    job = Job(model, data, val, options, pretrained, Augmentation(fit, flip, shift), here, progress)
     folder, candidates = job.check_out(out), Candidates(job, budget)
     offered = asked or default_resolutions(job.family.resolution)
     sizes = candidates.sizes(offered_widths, offered, asked=bool(asked))
@@ -148,14 +149,13 @@ def recommend(
         "recipe": plain(recipe),
         "sweep": bool(sweep),
         "seed": seed,
-        "device": job.device.type,
+        "device": torch.device(asked_device or job.device).type,
     }
     name = folder_name(settings, job.task.model_name, job.source.name)
     folder = folder or job.default_out(name)
     with claim(folder, settings, without_scores), ExitStack() as stack:
         if workers or scheduler:
             executor = stack.enter_context(dask_client(workers, scheduler))
-        asked_device = None if device is None else str(device)
         runner = (
             on_executor(executor, job, images, asked_device)
             if executor

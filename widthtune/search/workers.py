@@ -1,5 +1,7 @@
 """Where trials run: in this process, or on any executor. The trial code is the same."""
 
+import multiprocessing
+import os
 import pickle
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import wait
@@ -9,11 +11,13 @@ from typing import Any
 
 import cloudpickle
 import numpy as np
+import torch
 
 from widthtune.data.images import Images
 from widthtune.errors import WidthtuneError, first_line
 from widthtune.models.builder import Builder
-from widthtune.training.hardware import pick_device
+from widthtune.search.cluster import WORKER_GPU
+from widthtune.training.hardware import best_kind, device_name, pick_device
 from widthtune.training.task import Job
 from widthtune.training.trial import Run, Trial, run_trial
 
@@ -40,10 +44,31 @@ class Parcel:
     device: str | None
 
 
+def own_device(asked: str | torch.device | None, only_elsewhere: bool) -> str | None:
+    """The device for this process, which need not have the one that only its workers use."""
+    name = device_name(asked)
+    return "cpu" if only_elsewhere and name else name
+
+
+def worker_device(asked: str | None) -> torch.device:
+    """Call it in the thread that runs the trial, before any other use of torch."""
+    if multiprocessing.parent_process() and multiprocessing.get_start_method() == "fork":
+        torch.set_num_threads(1)  # OpenMP would wait for ever for its threads, which are gone
+        if asked != "cpu" and best_kind() != "cpu":
+            raise WidthtuneError(
+                "The executor forks its workers, which then can't use a GPU. Make it with "
+                'mp_context=multiprocessing.get_context("spawn"), or use workers=N.'
+            )
+    if WORKER_GPU in os.environ and asked in (None, "cuda"):
+        torch.cuda.set_device(int(os.environ[WORKER_GPU]))
+    return pick_device(asked)
+
+
 def work(parcel: Parcel, run: Run) -> Trial:
+    device = worker_device(parcel.device)
     classes = len(parcel.images.summary.classes)
     builder = Builder(pickle.loads(parcel.family), classes, parcel.channels, parcel.pretrained)
-    return run_trial(builder, parcel.images, run, pick_device(parcel.device))
+    return run_trial(builder, parcel.images, run, device)
 
 
 def on_executor(executor: Any, job: Job, images: Images, device: str | None) -> Runner:

@@ -1,6 +1,7 @@
 """Choose the device and the precision, and set torch up for one run only."""
 
 import threading
+import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
@@ -8,24 +9,53 @@ import torch
 from torch import nn
 
 from widthtune.errors import WidthtuneError, first_line
+from widthtune.training.mps import safe_kernels
 
+_CHOICES = "Choose cpu, cuda, cuda:N or mps, or leave it out"
 _VECTOR = 16  # floats in the widest register, AVX-512's
 _ONE_RUN = threading.RLock()  # torch's random state belongs to the whole process
 
 
-def pick_device(name: str | torch.device | None = None) -> torch.device:
-    if name in (None, "auto"):
-        cuda, mps = torch.cuda.is_available(), torch.backends.mps.is_available()
-        name = "cuda" if cuda else "mps" if mps else "cpu"
+def _objection(name: str) -> str | None:
+    """Why the device can't be used. A GPU that torch was not built for still is "available"."""
     try:
-        device = torch.device(str(name).lower())
-        torch.ones(1, device=device).item()
-    except (RuntimeError, AssertionError, ImportError) as error:
+        ones = torch.ones(1, 1, 1, 1, device=name)
+        torch.conv2d(ones, ones).item()  # cuDNN drops old GPUs sooner than torch does
+    except (RuntimeError, AssertionError, ImportError, torch.cuda.DeferredCudaCallError) as error:
+        return first_line(error)
+    return None
+
+
+def best_kind() -> str:
+    """The best kind of device that torch sees here, whether or not it works."""
+    cuda, mps = torch.cuda.is_available(), torch.backends.mps.is_available()
+    return "cuda" if cuda else "mps" if mps else "cpu"
+
+
+def device_name(device: str | torch.device | None) -> str | None:
+    """What was asked for, which may be on another machine. None leaves the choice to us."""
+    name = str(device or "auto").lower()
+    try:
+        return None if name == "auto" else str(torch.device(name))
+    except RuntimeError:
         raise WidthtuneError(
-            f"The device {str(name)!r} can't be used: {first_line(error)}. Choose cpu, cuda, "
-            "cuda:N or mps, or leave it out."
-        ) from error
-    return device
+            f"The device {name!r} can't be used: torch knows no such name. {_CHOICES}."
+        ) from None
+
+
+def pick_device(device: str | torch.device | None = None) -> torch.device:
+    asked = device_name(device)
+    objection = _objection(name := asked or best_kind())
+    if objection is None:
+        return torch.device(name)
+    if asked:
+        raise WidthtuneError(f"The device {name!r} can't be used: {objection}. {_CHOICES}.")
+    warnings.warn(
+        f"Running on the CPU, as the device {name!r} can't be used: {objection}. Install a build "
+        "of torch that supports this GPU, or pass --device cpu.",
+        stacklevel=1,
+    )
+    return torch.device("cpu")
 
 
 def fast_bfloat16(device: torch.device) -> bool:
@@ -33,6 +63,13 @@ def fast_bfloat16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device)[0] >= 8
     return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+
+
+def layouts(device: torch.device) -> tuple[torch.memory_format, ...]:
+    """The memory formats to try, fastest first."""
+    if device.type == "mps":  # BatchNorm's backward pass is unsafe there in channels-last
+        return (torch.contiguous_format,)
+    return torch.channels_last, torch.contiguous_format
 
 
 def describe(device: torch.device) -> str:
@@ -57,7 +94,10 @@ def set_random_state(device: torch.device, state: torch.Tensor) -> None:
 
 @contextmanager
 def seeded(seed: int, device: torch.device) -> Iterator[None]:
-    """A repeatable stretch of work, after which the caller's settings are as they were."""
+    """A stretch of work from one random state, after which the caller's settings are as they were.
+
+    On a GPU, some kernels still add in a varying order.
+    """
     cudnn = torch.backends.cudnn
     with _ONE_RUN, ExitStack() as restore, torch.inference_mode(False), torch.enable_grad():
         for place in {torch.device("cpu"), device}:
@@ -66,6 +106,7 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
         for flag, value in (("deterministic", True), ("benchmark", False)):
             restore.callback(setattr, cudnn, flag, getattr(cudnn, flag))
             setattr(cudnn, flag, value)
+        restore.enter_context(safe_kernels(device))
         yield
 
 

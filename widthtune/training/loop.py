@@ -15,7 +15,7 @@ from widthtune.flow import logits_of
 from widthtune.models.cost import count_macs
 from widthtune.saturation.profile import Profile
 from widthtune.saturation.tracker import SaturationTracker
-from widthtune.training.hardware import fast_bfloat16, safe_narrow_layers
+from widthtune.training.hardware import fast_bfloat16, layouts, safe_narrow_layers
 from widthtune.training.memory import check_memory
 from widthtune.training.recipe import LABEL_SMOOTHING, NORM_MOMENTUM, Recipe, has_depthwise
 
@@ -58,10 +58,10 @@ class Trainer:
             self.optimizer = torch.optim.AdamW(parameters, recipe.lr, weight_decay=0.05, fused=True)
 
     def _choose_layout(self) -> torch.memory_format:
-        """Channels-last, unless the model's own code has a `view` that can't take it."""
+        """The fastest that the model takes: its own code may have a `view` that rules one out."""
         self.model.to(self.device).eval()
         probe = next(self.batches.plain(self.batches.images.train, 2))
-        for layout in (torch.channels_last, torch.contiguous_format):
+        for layout in layouts(self.device):
             for parameter in self.model.parameters():
                 if parameter.ndim == 4:
                     parameter.data = torch.empty_like(parameter, memory_format=layout).copy_(

@@ -55,4 +55,7 @@ def check_memory(model: nn.Module, probe: torch.Tensor, batch_size: int) -> None
     # Gradients and Adam's two moments; and half as much again for activations' gradients.
     needed = 4 * weights + 1.5 * sum(kept.values()) * batch_size / len(probe)
     if needed > (limit := memory_limit()):
-        raise MemoryError(f"a step needs about {needed / 1e9:.1f} GB, of {limit / 1e9:.1f} GB here")
+        raise MemoryError(
+            f"a step needs about {needed / 1e9:.3g} GB ({4 * weights / 1e9:.3g} GB at any batch "
+            f"size), and there are {limit / 1e9:.3g} GB here"
+        )
