@@ -165,10 +165,10 @@ class Ancestry(Flow[int]):
             raise TypeError(f"it returns a {type(output).__name__}, and no tensor")
         return _deepest(sorted(found, key=self._probabilities.__contains__), self.of)
 
-    def ends(self, output: Any) -> list[Tensor]:
-        """The outputs other than features, which are those that another output goes on from."""
-        found = tensors(output)
-        return [a for a in found if not any(_within(self.of(a), self.of(b)) for b in found)]
+    def is_hidden(self, tensor: Tensor, output: Any, classes: int | None) -> bool:
+        """Whether one of the outputs is features, which another output goes on from."""
+        feeds = any(_within(self.of(tensor), self.of(other)) for other in tensors(output))
+        return feeds and tensor is not self.logits(output, classes)
 
 
 def logits_of(model: nn.Module, classes: int | None = None) -> Callable[[Tensor], Tensor]:

@@ -113,6 +113,16 @@ def test_such_a_model_is_scaled_and_keeps_its_classes(name):
     assert (model.fc.in_features, model.fc.out_features) == (32, 5)
 
 
+def test_logits_that_feed_a_decoder_are_not_taken_for_features():
+    class Decoding(nn.Sequential):
+        def forward(self, x):
+            logits = self[0](x)
+            return logits, self[1](logits)
+
+    with pytest.raises(widthtune.WidthtuneError, match="with the model's output"):
+        create_model(lambda: Decoding(tiny(16), nn.Linear(16, 64)), 0.5, 16, 16)
+
+
 def test_training_uses_the_logits(colours):
     def train(name):
         options = {"resolution": 16, "epochs": 5, "out": name}

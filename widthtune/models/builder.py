@@ -112,7 +112,9 @@ class Builder:
                 stock = self.unscaled(1.0, resolution)
             if count_params(stock) * len(self._scalers) > _MOST_KEPT_PARAMS:
                 self._scalers.clear()  # each holds a whole model
-            self._scalers[resolution] = Scaler(stock, self.example(resolution), self.family.fresh)
+            self._scalers[resolution] = Scaler(
+                stock, self.example(resolution), self.family.fresh, self.num_classes
+            )
         try:
             yield self._scalers[resolution]
         except Unscalable as objection:

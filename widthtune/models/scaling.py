@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from widthtune.errors import WidthtuneError, first_line
-from widthtune.flow import Ancestry, Flow
+from widthtune.flow import Ancestry, Flow, tensors
 from widthtune.limits import memory_limit
 from widthtune.models.attributes import GUESSES, update_attributes
 from widthtune.models.axes import OUTPUT, TABLE, Axes, Couplings, varying_axes
@@ -74,7 +74,9 @@ class _Calls(Flow[None]):
 class Scaler:
     """Studies `model` once, then builds it at any width. It takes the model for its own."""
 
-    def __init__(self, model: nn.Module, example: Tensor, fresh: bool) -> None:
+    def __init__(
+        self, model: nn.Module, example: Tensor, fresh: bool, classes: int | None = None
+    ) -> None:
         self.model, self.fresh = model, fresh
         self.example = torch.cat([example[:1]] * 2)  # BatchNorm needs two
         self.calls: list[list[Axes]] = []
@@ -92,8 +94,9 @@ class Scaler:
             calls = _Calls(lambda made: self.calls.append([*map(couplings.of, made)]))
             with Ancestry() as ancestry, couplings, calls:
                 outputs = model(self.example)
-            for output in ancestry.ends(outputs):
-                couplings.pin(couplings.of(output), OUTPUT)
+            for output in tensors(outputs):
+                if not ancestry.is_hidden(output, outputs, classes):
+                    couplings.pin(couplings.of(output), OUTPUT)
 
     def check(self, width: float) -> None:
         """Raises Unscalable if no plan even exists, and TooLarge if the plan can't be built."""

@@ -34,7 +34,7 @@ def best_kind() -> str:
 
 def device_name(device: str | torch.device | None) -> str | None:
     """What was asked for, which may be on another machine. None leaves the choice to us."""
-    name = str(device or "auto").lower()
+    name = "auto" if device is None else str(device).lower()
     try:
         return None if name == "auto" else str(torch.device(name))
     except RuntimeError:
