@@ -83,7 +83,7 @@ def cut_after(model: nn.Module, name: str, example: Tensor, classes: int) -> nn.
         network = _trace(model, end, training=False)
         if _trace(model, end, training=True).code != network.code:
             raise ValueError("the code before it differs in training, as with functional dropout")
-        with evaluating(model), pooled_outputs(model, [end]) as expected:
+        with evaluating(model), pooled_outputs(model, {name: end}) as expected:
             model(example)
             features = network.eval()(example)
         if len(features) != len(example) or not torch.allclose(features, expected[name][0]):

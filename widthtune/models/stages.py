@@ -1,19 +1,21 @@
 """Where a network could end: its stages, found from one forward pass."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import pairwise
 from math import prod
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
 from torch.jit import ScriptModule
 
 from widthtune.flow import CONVOLUTIONS, LAYERS, evaluating, tensors
+
+Key = TypeVar("Key")
 
 MOST_STAGES_CUT = 2
 BLOCK_SHARES = (0.75, 0.5, 0.25)  # of the layers, in a network that has no stages
@@ -82,17 +84,17 @@ def record_calls(model: nn.Module, example: Tensor) -> Call:
 
 
 @contextmanager
-def pooled_outputs(model: nn.Module, ends: Sequence[Call]) -> Iterator[dict[str, list[Tensor]]]:
+def pooled_outputs(model: nn.Module, ends: Mapping[Key, Call]) -> Iterator[dict[Key, list[Tensor]]]:
     """Gathers, batch by batch, what a classifier after each of these calls would be given."""
-    found: dict[str, list[Tensor]] = {end.name: [] for end in ends}
+    found: dict[Key, list[Tensor]] = {key: [] for key in ends}
 
-    def keep(end: Call, module: nn.Module, args: Any, output: Tensor) -> None:
-        found[end.name].append(end.pool(output.detach().to(torch.float32, copy=True)))
+    def keep(key: Key, module: nn.Module, args: Any, output: Tensor) -> None:
+        found[key].append(ends[key].pool(output.detach().to(torch.float32, copy=True)))
 
     with ExitStack() as hooks:
-        for end in ends:
+        for key, end in ends.items():
             module = model.get_submodule(end.name)
-            hooks.enter_context(module.register_forward_hook(partial(keep, end)))
+            hooks.enter_context(module.register_forward_hook(partial(keep, key)))
         yield found
 
 
@@ -113,6 +115,12 @@ def _outermost(root: Call, block: Call) -> str:
         if last is block and call.once and call.shape == block.shape:
             return call.name
     return block.name
+
+
+def last_block(root: Call) -> Call | None:
+    """The one whose output the whole network pools."""
+    blocks = (block for block in _blocks(root, root.stop)[::-1] if block.once)
+    return next((b for b in blocks if len(b.shape) > 2 and b.stop < root.stop), None)
 
 
 def find_cuts(model: nn.Module, example: Tensor) -> list[str]:

@@ -12,12 +12,14 @@ from widthtune.data.batches import Batches
 from widthtune.data.images import Images
 from widthtune.errors import WidthtuneError, first_line
 from widthtune.models.builder import Builder
+from widthtune.models.stages import Call, last_block, pooled_outputs, record_calls
 from widthtune.models.variant import Variant
 from widthtune.records import plain, typed
 from widthtune.saturation.profile import Layer, Profile, Tail
 from widthtune.training.hardware import seeded
-from widthtune.training.loop import Diverged, Trainer
+from widthtune.training.loop import PROFILE_IMAGES, Diverged, Trainer, score
 from widthtune.training.memory import out_of_memory
+from widthtune.training.probes import Probe, classify
 from widthtune.training.recipe import Recipe
 
 RETRIES = 2
@@ -29,6 +31,7 @@ DIVERGED, OUT_OF_MEMORY = "diverged", "out of memory"
 class Run(Variant):
     recipe: Recipe
     seed: int
+    probed: tuple[str, ...] | None = None  # the cuts to fit probes at
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,7 @@ class Trial:
     profile: Profile = _NO_PROFILE
     macs: int = 0
     failure: str | None = None
+    probes: tuple[Probe, ...] = ()
 
     @property
     def width(self) -> float:
@@ -140,9 +144,25 @@ def _attempt(
     with seeded(run.seed, device):
         trainer = make_trainer(builder, images, run, device)
         trainer.train(lambda: on_step(trainer.step / run.recipe.steps))
-        score, profile, macs = trainer.score(), trainer.profile(), trainer.macs()
+        return measure(trainer, run)
+
+
+def measure(trainer: Trainer, run: Run) -> Trial:
+    """The probes take their features from the passes that give the score and the profile."""
+    model, images, ends = trainer.model, trainer.batches.images, dict[str | None, Call]()
+    if run.probed:
+        root = record_calls(model, next(trainer.labelled(images.train, 2))[0])
+        calls = {call.name: call for call in root.walk()}
+        if last := last_block(root):
+            ends = {cut: calls[cut] if cut else last for cut in (*run.probed, None)}
+    with pooled_outputs(model, ends) as val:
+        scored = trainer.score()
+    with pooled_outputs(model, ends) as train:
+        profile = trainer.profile()
     if profile.diverged:
         raise Diverged
-    return Trial(
-        run, run.recipe, 0, score.accuracy, score.balanced_accuracy, score.error, profile, macs
-    )
+    known, truth = images.train.shuffled(PROFILE_IMAGES).labels, images.val.labels
+    hits = {cut: classify(train[cut], known, val[cut]) == truth for cut in ends}
+    probes = tuple(Probe(cut, score(hits[cut], truth).balanced_accuracy) for cut in ends)
+    figures = scored.accuracy, scored.balanced_accuracy, scored.error
+    return Trial(run, run.recipe, 0, *figures, profile, trainer.macs(), probes=probes)
