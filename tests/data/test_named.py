@@ -144,6 +144,13 @@ def test_the_demos_stripes_vanish_at_32_px():
     assert told_apart(64) == 1 and told_apart(32) < 0.65
 
 
+def test_imagenette_has_torchvisions_checksums():
+    for name, size in {"imagenette": "160px", "imagenette-320": "320px"}.items():
+        (remote,) = named.NAMED[name].files
+        assert len(remote.md5) == 32 and remote.url.endswith(f"{named.NAMED[name].folder}.tgz")
+        assert remote.md5 == datasets.Imagenette._ARCHIVES[size][1]
+
+
 def test_the_real_imagenette(imagenette):
     source = open_source(imagenette)
     assert (len(source.train), len(source.val), source.notes) == (9469, 3925, [])

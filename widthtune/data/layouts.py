@@ -49,7 +49,7 @@ def read_path(path: Path, name: str, options: ReadOptions, part: str | None = No
     if not by_folder and (chosen := choose_labels(matched, folders, given)):
         reading = by_tables(matched, chosen, find, forced=options.target == "class")
     elif folders and (not tables or len(set(folders.labels.values())) > 1 or part == "val"):
-        reading = by_folders(matched, folders, find) if tables else folders
+        reading = by_folders(matched, folders, find, given) if tables else folders
     else:
         if tables and not by_folder:
             notes.append(

@@ -87,11 +87,10 @@ def _by_folder(listing: Listing, stems: dict[str, dict[str, str]]) -> set[str]:
     candidates: dict[str, list[str]] = defaultdict(list)
     elsewhere: dict[str, str] = {}
     for folder, names in listing.folders.items():
-        if outer := [outer for outer in lineage(folder) if outer in named]:
-            candidates[outer[-1]] += names
-        elif folder and folder_of(folder) in stems:
-            candidates[folder] += names
-        if named and not outer:
+        for outer in lineage(folder):
+            if outer in named or (outer == folder and folder_of(folder) in stems):
+                candidates[outer] += names
+        if named and named.isdisjoint(lineage(folder)):
             elsewhere |= stems[folder]
 
     def paired(names: list[str], images: dict[str, str]) -> Pairs:

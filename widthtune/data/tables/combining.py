@@ -52,9 +52,17 @@ def by_tables(
     )
 
 
-def by_folders(tables: Sequence[Rows], folders: Reading, find: Finder) -> Reading:
-    """The tables may still give the split, and label held-out images that lie in one folder."""
+def by_folders(tables: Sequence[Rows], folders: Reading, find: Finder, given: bool) -> Reading:
+    """The tables may still give the split, and label held-out images that lie in one folder.
+
+    A table that was `given` as the data also says which images to use.
+    """
     labels, classes = dict(folders.labels), set(folders.labels.values())
+    names = some(rows.table.name for rows in tables)
+    if given:
+        named = {file for rows in tables for file in rows.files}
+        labels = {file: label for file, label in labels.items() if file in named}
+        folders = replace(folders, otherwise=f"not in {names}")
     for rows in tables:
         headed = [c for c in rows.candidates if c.sign >= Sign.HEADING and c.classes & classes]
         for candidate in (headed or label_column.repeating(rows.table.columns, classes))[:1]:
@@ -66,13 +74,12 @@ def by_folders(tables: Sequence[Rows], folders: Reading, find: Finder) -> Readin
     splits, repeated = _splits(tables, labels, folders.splits)
     skipped = list(dict.fromkeys([*folders.skipped, *unusable(tables, find), *repeated]))
     reading = replace(folders, labels=labels, splits=splits, skipped=skipped)
-    names = some(rows.table.name for rows in tables)
+    notes = list(folders.notes)
     if reading.held_out() != folders.held_out():
-        note = f"The classes are the folders, and the split is from {names}."
-    else:
-        note = f"The classes are the folders; --label would take them from a column of {names}."
-    told = reading.held_out() != folders.held_out() or any(rows.candidates for rows in tables)
-    return replace(reading, notes=[*folders.notes, note] if told else folders.notes)
+        notes.append(f"The classes are the folders, and the split is from {names}.")
+    elif any(rows.candidates for rows in tables):
+        notes.append(f"The classes are the folders; --label takes them from a column of {names}.")
+    return replace(reading, notes=notes)
 
 
 def _splits(

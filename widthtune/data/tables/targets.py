@@ -18,7 +18,7 @@ _MEASURES = {
     *("age", "boneage", "weight", "mass", "height", "length", "width", "size", "area", "count"),
     *("price", "score", "angle", "distance", "temperature", "speed", "percent", "year", "years"),
 }
-_SEPARATORS = (r"\s*[|;,+/&]\s*", r"\s+")
+_SEPARATORS = (r"\s*(?:[|;,+&]|/(?!\d))\s*", r"\s+")
 
 
 def is_number(label: str) -> bool:
@@ -73,16 +73,18 @@ def _tags(labels: Iterable[str]) -> list[str]:
             for label in labels
         }
         several = [label for label in parts if len(parts[label]) > 1]
-        if not several or all(map(_AMOUNT.fullmatch, several)):
-            continue
         alone = {found[0] for found in parts.values() if len(found) == 1}
         first = {parts[label][0] for label in several}
         later = {part for label in several for part in parts[label][1:]}
         known = [label for label in several if alone.issuperset(parts[label])]
-        if 2 * len(known) >= len(several):
+        if len(known) < len(several) and all(map(_AMOUNT.fullmatch, several)):
+            continue  # decimal commas
+        if known and 2 * len(known) >= len(several):
             return known
         distinct = len(first | later | alone)
-        shuffled = len(parts) >= distinct and 4 * len(first & later) >= distinct
+        shuffled = (
+            len(several) > 2 and len(parts) >= distinct and 4 * len(first & later) >= distinct
+        )
         listed = any("|" in label or ";" in label or label[0] in "[{" for label in several)
         if shuffled or (listed and not later.isdisjoint(alone | first)):
             return several
