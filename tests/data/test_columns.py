@@ -57,6 +57,14 @@ def test_a_column_for_each_class_whatever_it_is_called(table, names):
     assert set(sides(source)[0]) == set(names.split(","))
 
 
+def test_a_row_of_totals_and_an_image_called_image_change_nothing(table):
+    totals = "\nTotal,20,20,20"
+    root = table("image,bolt,nut,washer", lambda n, kind: marks(kind) + totals * (n == 59))
+    source = read(lay(root, "img/image.jpg"))
+    assert sides(source)[0] == EVEN
+    assert [file.name for file in source.skipped] == ["Total", "img/image.jpg"]
+
+
 def test_columns_for_classes_can_be_named(table):
     root = table("file,bolt,nut,washer,rusty", lambda n, kind: f"{marks(kind)},{n % 2}")
     with pytest.raises(WidthtuneError, match="are tags"):
@@ -79,6 +87,11 @@ def test_ham10000(table):
 @pytest.mark.parametrize(
     ("header", "row", "message"),
     [
+        (
+            "file,a,b",
+            lambda n, _: f",{n % 2 if n else 'x'},{1 - n % 2}",
+            "line 2: column a has 'x'",
+        ),
         ("file,patient_id", lambda n, _: f",{n // 2}", "has no labels"),
         ("file,label,colour", lambda n, kind: f",,{kind}", "no labels in column label"),
         ("file,label", lambda n, kind: f",{kind}" + ", hex" * (n == 9), "line 11 has 3 cells"),

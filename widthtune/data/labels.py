@@ -7,7 +7,7 @@ import re
 _MISSING = {
     *("", "NA", "N/A", "n/a", "#N/A", "<NA>", "nan", "NaN", "NAN", "None", "null", "NULL", "-1")
 }
-_DECIMAL = re.compile(r"[+-]?\d+\.\d+(e[+-]?\d+)?", re.IGNORECASE)
+_DECIMAL = re.compile(r"[+-]?\d+(\.\d+|(\.\d+)?e[+-]\d+)", re.IGNORECASE)
 
 
 def canonical(label: object) -> str:

@@ -48,15 +48,17 @@ def read_path(path: Path, name: str, options: ReadOptions, part: str | None = No
     matched = [match_rows(table, find, options) for table in tables]
     if not by_folder and (chosen := choose_labels(matched, folders, given)):
         reading = by_tables(matched, chosen, find, forced=options.target == "class")
-    elif folders and (not tables or len(set(folders.labels.values())) > 1 or part == "val"):
+    elif folders and (
+        not tables or by_folder or part == "val" or len(set(folders.labels.values())) > 1
+    ):
         reading = by_folders(matched, folders, find, given) if tables else folders
     else:
         if tables and not by_folder:
-            notes.append(
+            fault = (
                 f"{tables[0].name} has no labels, only {_headings(tables[:1])}. Add a column "
-                "headed `label`, or name one with --label."
+                f"headed `label`, or name one with --label. {fault}"
             )
-        raise WidthtuneError(" ".join(notes if given and notes else [fault, *notes]).strip())
+        raise WidthtuneError(" ".join([fault, *notes]).strip())
     groups, said = _groups(matched, reading.labels, options.group)
     notes += [note for rows in matched for note in rows.notes]
     return replace(reading, groups=groups, notes=[*reading.notes, *notes, *said])

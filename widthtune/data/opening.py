@@ -34,6 +34,8 @@ def open_source(
     _check(options)
     given = [isinstance(part, str | os.PathLike) for part in (data, val) if part is not None]
     if not any(given):
+        if options.encoding:
+            raise WidthtuneError("Data in Python has no table to decode, so leave out encoding.")
         return read_objects(data, val, options)
     if not all(given):
         raise WidthtuneError("Give data and val alike: both as paths, or both as Python objects.")

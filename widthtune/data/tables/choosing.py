@@ -11,6 +11,7 @@ from widthtune.data.source import FOLDER, some
 from widthtune.data.tables import label_column
 from widthtune.data.tables.joining import Rows
 from widthtune.data.tables.label_column import Candidate, Sign, same_classes
+from widthtune.data.tables.table import truth
 from widthtune.data.tables.targets import is_number
 from widthtune.data.words import HELD_OUT
 from widthtune.errors import WidthtuneError
@@ -57,12 +58,19 @@ def _is_called_labels(rows: Rows) -> bool:
 
 
 def _the_one(rows: Rows, found: Sequence[Candidate]) -> Candidate:
-    if len(found) > 1:
-        raise WidthtuneError(
-            f"{rows.table.name} has several columns that may be the label "
-            f"({some((c.heading for c in found), 20)}). Name one with --label."
-        )
-    return found[0]
+    if len(found) < 2:
+        return found[0]
+    for column in (c.columns[0] for c in found):
+        odd = [row for row, cell in enumerate(column.cells) if truth(cell) is None]
+        if not column.truths and len(odd) < len(column.cells) / 10:
+            raise WidthtuneError(
+                f"{rows.table.place(odd[0])}: column {column.heading} has {column.cells[odd[0]]!r} "
+                "among 0 and 1. Mend it, or name the column of labels with --label."
+            )
+    raise WidthtuneError(
+        f"{rows.table.name} has several columns that may be the label "
+        f"({some((c.heading for c in found), 20)}). Name one with --label."
+    )
 
 
 def _folders_win(tables: Sequence[Rows], folders: Reading, sign: Sign) -> bool:

@@ -21,12 +21,11 @@ def by_tables(
 ) -> Reading:
     """The classes are in the `chosen` columns; with `forced`, whatever they look like."""
     rows, candidate = next(iter(chosen.items()))
-    absent = [row for row, file in enumerate(rows.files) if not file]
-    if len(absent) > len(rows.files) / 2:
+    if len(absent := rows.table.absent) > len(rows.files):
         raise WidthtuneError(
-            f"{len(absent):,} of {len(rows.files):,} rows in {rows.table.name} can't be used, such "
-            f"as {rows.table.images.cells[absent[0]]!r}: not found ({rows.table.place(absent[0])})."
-            " Put the table beside or above its images."
+            f"{len(absent):,} of {len(absent) + len(rows.files):,} rows in {rows.table.name} can't "
+            f"be used, such as {absent[0][1]!r} in line {absent[0][0]}: not found. Put the table "
+            "beside or above its images."
         )
     labels, unlabelled, notes = join_labels(chosen, find, forced)
     if not labels:
@@ -68,8 +67,8 @@ def by_folders(tables: Sequence[Rows], folders: Reading, find: Finder, given: bo
         for candidate in (headed or label_column.repeating(rows.table.columns, classes))[:1]:
             cells = candidate.cells(rows.table, forced=True)
             for file, split, cell in zip(rows.files, rows.splits, cells, strict=True):
-                held_out = file and (split or folders.splits.get(file)) in HELD_OUT
-                if file and held_out and file not in find.masks and not is_missing(cell):
+                held_out = (split or folders.splits.get(file)) in HELD_OUT
+                if held_out and file not in find.masks and not is_missing(cell):
                     labels.setdefault(file, canonical(cell))
     splits, repeated = _splits(tables, labels, folders.splits)
     skipped = list(dict.fromkeys([*folders.skipped, *unusable(tables, find), *repeated]))

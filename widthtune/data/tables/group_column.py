@@ -18,7 +18,7 @@ _HEADINGS = [
     *(thing + ending for thing in _WITH_ID for ending in _ENDINGS),
 ]
 
-Located = tuple[Table, Sequence[str | None]]  # with each row's file
+Located = tuple[Table, Sequence[str]]  # with each row's file
 
 
 def is_id(heading: str) -> bool:
@@ -75,9 +75,7 @@ def note(alike: str, groups: Mapping[str, str], images: int) -> str:
     )
 
 
-def _by_file(
-    column: Column, files: Sequence[str | None], labels: Mapping[str, str]
-) -> dict[str, str]:
+def _by_file(column: Column, files: Sequence[str], labels: Mapping[str, str]) -> dict[str, str]:
     names = {cell: canonical(cell) for cell in set(column.cells) if not is_missing(cell)}
     rows = zip(files, column.cells, strict=True)
-    return {file: names[cell] for file, cell in rows if file and file in labels and cell in names}
+    return {file: names[cell] for file, cell in rows if file in labels and cell in names}

@@ -23,7 +23,7 @@ class Rows:
     """A table, with its rows matched to files and splits."""
 
     table: Table
-    files: Sequence[str | None]
+    files: Sequence[str]
     splits: Sequence[str | None]
     candidates: Sequence[Candidate]  # for its labels
     notes: Sequence[str]
@@ -63,7 +63,7 @@ def join_splits(tables: Sequence[Rows]) -> tuple[dict[str, str], list[SkippedFil
 
 def _stated(rows: Rows) -> Iterator[tuple[int, str, str]]:
     pairs = enumerate(zip(rows.files, rows.splits, strict=True))
-    return ((row, file, split) for row, (file, split) in pairs if file and split)
+    return ((row, file, split) for row, (file, split) in pairs if split)
 
 
 def _check_no_folds(tables: Sequence[Rows]) -> None:
@@ -115,7 +115,7 @@ def _by_file(
         # A held-out split with no label at all is noted once, not row by row.
         labelled = {s for s, cell in zip(rows.splits, column, strict=True) if names.get(cell)}
         for row, (file, cell) in enumerate(zip(rows.files, column, strict=True)):
-            if not file or file in find.masks:
+            if file in find.masks:
                 continue
             if not (label := names.get(cell)):
                 if rows.splits[row] in labelled or rows.splits[row] not in HELD_OUT:
@@ -148,8 +148,9 @@ def unusable(tables: Sequence[Rows], find: Finder) -> list[SkippedFile]:
     others = set(map(last_part, find.listing.others))
     skipped = [SkippedFile(image, MASK) for image in find.listing.images if image in find.masks]
     for rows in tables:
-        for row in (row for row, file in enumerate(rows.files) if not file):
-            cell = rows.table.images.cells[row]
+        for line, cell in rows.table.absent:
             reason = UNREAD_KIND if last_part(cell) in others else "not found"
-            skipped.append(SkippedFile(cell, f"{reason} ({rows.table.place(row)})"))
+            skipped.append(
+                SkippedFile(cell or "a row", f"{reason} ({rows.table.name}, line {line})")
+            )
     return skipped

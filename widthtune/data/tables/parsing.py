@@ -7,7 +7,6 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import partial
 from itertools import islice, zip_longest
 from typing import TypeVar
 
@@ -37,7 +36,12 @@ def read_table(name: str, finder: Finder, encoding: str | None) -> Table | None:
             raise WidthtuneError(f"{name} is not in {encoding}. Try another --encoding.") from error
         text, undecoded = raw.decode(errors="replace"), raw
     text = text.replace("\ufeff", "").replace("\0", "")
-    find = partial(finder, home=name.removesuffix(last_part(name)))
+    home = name.removesuffix(last_part(name))
+
+    def find(cell: str) -> list[str]:
+        """A heading is none of the images, even if one is called `image.jpg`."""
+        return [] if _FILE_HEADING.fullmatch(cell) else finder(cell, home)
+
     separator = _separator(text, find)
     try:
         rows = list(_rows(text, separator)) if separator else []
@@ -52,13 +56,16 @@ def read_table(name: str, finder: Finder, encoding: str | None) -> Table | None:
         return None
     header, rows = _header(rows, at, find)
     _check_rows(name, rows, len(header), separator, find)
+    absent = {line: cells[at] for line, cells in rows if not find(cells[at])}
+    rows = [row for row in rows if row[0] not in absent]
     cells = zip_longest(*(cells for _, cells in rows), fillvalue="")
     columns = [
         Column(heading or f"column {number + 1}", column or ("",) * len(rows))
         for number, (heading, column) in enumerate(zip_longest(header, cells))
     ]
     images = columns.pop(at)
-    return Table(name, tuple(line for line, _ in rows), images, columns, undecoded)
+    lines = tuple(line for line, _ in rows)
+    return Table(name, lines, images, columns, list(absent.items()), undecoded)
 
 
 def _rows(text: str, separator: str) -> Iterator[Row]:

@@ -2,10 +2,11 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from unicodedata import normalize
 
 from widthtune.data.labels import canonical, is_missing
 from widthtune.data.listing import folder_of, last_part, stem_of
@@ -16,8 +17,12 @@ from widthtune.errors import WidthtuneError
 _CODE_PAGES = ("cp1252", "cp1251", "gbk", "cp932", "cp949")
 _TRUTH = {
     **dict.fromkeys(("1", "true", "yes", "y", "t"), True),
-    **dict.fromkeys(("0", "false", "no", "n", "f", ""), False),
+    **dict.fromkeys(("0", "false", "no", "n", "f"), False),
 }
+
+
+def truth(cell: str) -> bool | None:
+    return _TRUTH.get(canonical(normalize("NFKC", cell)).casefold())
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,13 +37,11 @@ class Column:
 
     @cached_property
     def truths(self) -> list[bool] | None:
-        """None unless every cell says yes or no."""
-        said = {}
-        for cell in dict.fromkeys(self.cells):
-            if (word := canonical(cell).casefold()) not in _TRUTH:
-                return None
-            said[cell] = _TRUTH[word]
-        return [said[cell] for cell in self.cells]
+        """None unless every cell says yes, no or nothing."""
+        if not all(truth(value) is not None for value in self.values):
+            return None
+        yes = set(filter(truth, self.values))
+        return [cell in yes for cell in self.cells]
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +50,7 @@ class Table:
     lines: tuple[int, ...]
     images: Column
     columns: list[Column]  # the others
+    absent: list[tuple[int, str]]  # line and cell of the rows that name no image, kept apart
     undecoded: bytes  # the whole file, if it is not Unicode and nobody said what it is
 
     @property
@@ -92,7 +96,7 @@ def not_unicode(name: str, raw: bytes) -> WidthtuneError:
     )
 
 
-def locate(table: Table, find: Finder, splits: list[str | None]) -> list[str | None]:
+def locate(table: Table, find: Finder, splits: Sequence[str | None]) -> list[str]:
     """Each row's image. Where a name fits several, the rest of the row may tell which."""
     home, files = table.home, []
     for row, cell in enumerate(table.images.cells):
@@ -110,6 +114,6 @@ def locate(table: Table, find: Finder, splits: list[str | None]) -> list[str | N
                 f"{table.place(row)}: {cell!r} could be {found[0]} or {found[1]}. Give its folder "
                 "and extension too."
             )
-        files.append(found[0] if found else None)
-    table.check_decoded(c for c, file in zip(table.images.cells, files, strict=True) if not file)
+        files.append(found[0])
+    table.check_decoded(cell for _, cell in table.absent)
     return files
