@@ -30,13 +30,6 @@ def test_decoded_once_until_a_file_changes(tmp_path, decodes):
     assert sorted(root.rglob("*")) == before
 
 
-def test_a_half_written_entry_is_made_again(tmp_path):
-    root = write_classes(tmp_path / "data")
-    expected = np.array(prepare(open_source(root), 32).pixels)
-    next(cache.home().rglob("*.pixels")).write_bytes(b"half")
-    assert np.array_equal(prepare(open_source(root), 32).pixels, expected)
-
-
 def test_bounded_and_cleared(colours, monkeypatch):
     monkeypatch.setenv("WIDTHTUNE_CACHE_GB", str(400e3 / 1e9))
     for side in (16, 20, 24, 32):  # the last does not fit, and is streamed from a temporary file
@@ -88,3 +81,15 @@ def test_batches_are_full_and_balanced_and_can_start_anywhere(tmp_path):
     assert {len(labels) for _, labels in whole} == {32}
     assert torch.cat([labels for _, labels in whole]).float().mean() == pytest.approx(0.5, abs=0.05)
     assert all(torch.equal(a[0], b[0]) for a, b in zip(whole[5:], rest, strict=True))
+
+
+@pytest.mark.parametrize("suffix", ["npz", "pixels"])
+@pytest.mark.parametrize(
+    "damage", [lambda raw: b"", lambda raw: raw[:100], lambda raw: bytes(len(raw))]
+)
+def test_a_damaged_entry_is_made_again(tmp_path, suffix, damage):
+    root = write_classes(tmp_path / "data")
+    expected = np.array(prepare(open_source(root), 32).pixels)
+    path = next(cache.home().rglob(f"*.{suffix}"))
+    path.write_bytes(damage(path.read_bytes()))
+    assert np.array_equal(prepare(open_source(root), 32).pixels, expected)

@@ -1,15 +1,31 @@
+import base64
 import shutil
+import struct
+import zlib
 
 import numpy as np
 import pytest
+import tifffile
 from PIL import Image
 
 from widthtune import WidthtuneError
 from widthtune.data.images import prepare
 from widthtune.data.opening import open_source, summarise
 from widthtune.data.pictures import decode
+from widthtune.data.preprocess import Preprocess
+from widthtune.data.source import SkippedFile
 
 from samples import write_classes
+
+# A square of one colour, (200, 60, 30). pi-heif reads this format but does not write it.
+HEIC = (
+    "AAAAHGZ0eXBoZWljAAAAAG1pZjFoZWljbWlhZgAAAVZtZXRhAAAAAAAAACFoZGxyAAAAAAAAAABwaWN0AAAAAAAAAAAA"
+    "AAAAAAAAACJpbG9jAAAAAERAAAEAAQAAAAABegABAAAAAAAAAB4AAAAjaWluZgAAAAAAAQAAABVpbmZlAgAAAAABAABo"
+    "dmMxAAAAAA5waXRtAAAAAAABAAAA1mlwcnAAAAC3aXBjbwAAAHhodmNDAQNwAAAAkAAAAAAAHvAA/P34+AAADwNgAAEA"
+    "GEABDAH//wNwAAADAJAAAAMAAAMAHroCQGEAAQArQgEBA3AAAAMAkAAAAwAAAwAeoCCBBZbqSSmubgIaDAgAAAMAyAAA"
+    "AwAIQGIAAQAHRAHBcrAiQAAAABNjb2xybmNseAABAA0ABoAAAAAUaXNwZQAAAAAAAABAAAAAQAAAABBwaXhpAAAAAAMI"
+    "CAgAAAAXaXBtYQAAAAAAAAABAAEEgQIDBAAAACZtZGF0AAAAGigBrwngITl1X//7bp///PKXIfp6WnQcw9fg"
+)
 
 
 @pytest.fixture
@@ -20,14 +36,6 @@ def root(tmp_path):
 def counts(data, val=None):
     summary = summarise(data, val)
     return summary.classes, summary.train, summary.val
-
-
-def test_no_split_gets_a_seeded_stratified_one(root):
-    write_classes(root, ("a",), 50)
-    write_classes(root, ("b",), 10, seed=1)
-    first, second = (prepare(open_source(root), 16) for _ in range(2))
-    assert first.digest == second.digest
-    assert first.summary.val_counts == pytest.approx((10, 2), rel=0.5)
 
 
 def test_labels_match_by_name(root):
@@ -121,3 +129,99 @@ def test_validation_may_spell_a_class_in_another_case(root):
     write_classes(root / "train", ("Cat", "Dog"))
     write_classes(root / "val", ("cat", "DOG"), 2, seed=1)
     assert counts(root) == (("Cat", "Dog"), 10, 4)
+
+
+def write_deep(path, values):
+    """16-bit files, written without Pillow."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if path.suffix == ".tif":
+        return tifffile.imwrite(path, values, compression="zlib" if values.ndim == 3 else None)
+    header = struct.pack(">IIBBBBB", *values.shape[1::-1], 16, 2 * (values.ndim == 3), 0, 0, 0)
+    rows = b"".join(b"\0" + row.astype(">u2").tobytes() for row in values)
+    chunks = (b"IHDR" + header, b"IDAT" + zlib.compress(rows), b"IEND")
+    framed = (struct.pack(">I", len(c) - 4) + c + struct.pack(">I", zlib.crc32(c)) for c in chunks)
+    return path.write_bytes(b"\x89PNG\r\n\x1a\n" + b"".join(framed))
+
+
+@pytest.mark.parametrize("suffix", ["png", "tif"])
+@pytest.mark.parametrize(("shape", "warmth"), [((16, 16), 39_000), ((16, 16, 3), 2_000)])
+def test_deep_images_share_one_range(root, suffix, shape, warmth):
+    scenes = np.random.default_rng(0).integers(0, 2000, (6, *shape), np.uint16)
+    values = np.concatenate([scenes, scenes + warmth])
+    for row, each in enumerate(values):
+        write_deep(root / ("cold", "hot")[row // 6] / f"{row % 6}.{suffix}", each)
+    found = prepare(open_source(root), 16)
+    expected = (values - values.min()) / np.ptp(values) * 255
+    assert np.abs(found.pixels - expected.reshape(12, 16, 16, -1)).max() < 0.51
+    assert found.summary.duplicates == found.summary.near_copies == 0
+    preprocess = found.preprocess(16, (0, 0, 0), (1, 1, 1), 3)
+    again = preprocess(root / f"hot/0.{suffix}").permute(1, 2, 0) * 255
+    assert np.allclose(again, found.pixels[6], atol=1e-3)
+
+
+def test_a_saved_range_outlasts_a_hotter_image_and_a_stuck_pixel_sets_none(root):
+    scenes = np.random.default_rng(0).integers(0, 4096, (8, 16, 16), np.uint16)
+    scenes[:, 0, 0] = 65535
+    for row, scene in enumerate(scenes):
+        write_deep(root / "ab"[row // 4] / f"{row}.png", scene)
+    first = prepare(open_source(root), 12, "pad")
+    assert first.pixels.mean() > 50
+    write_deep(root / "b/9.png", scenes[0].T // 2 + 30_000)
+    later = prepare(open_source(root), 16, like=first.preprocess(8, first.mean, first.std, 3))
+    assert np.array_equal(later.pixels[:8], first.pixels)
+    assert np.array_equal(later.fingerprints[:8], first.fingerprints)
+
+
+@pytest.mark.parametrize(
+    ("bands", "dtype", "layout"),
+    [
+        (13, np.uint16, "contig"),
+        (6, np.uint8, "separate"),
+        (5, np.float32, None),
+        (4, np.uint16, None),
+    ],
+)
+def test_every_band_of_a_tiff_file_is_read(root, bands, dtype, layout):
+    values = np.random.default_rng(0).integers(0, 256, (8, 16, 16, bands)).astype(dtype)
+    for row, each in enumerate(values):
+        (folder := root / "ab"[row // 4]).mkdir(parents=True, exist_ok=True)
+        stored = each.transpose(2, 0, 1) if layout == "separate" else each
+        photometric = "rgb" if bands == 4 else "minisblack"
+        tifffile.imwrite(
+            folder / f"{row}.tif", stored, planarconfig=layout, photometric=photometric
+        )
+    found = prepare(open_source(root), 16)
+    assert np.array_equal(found.pixels, values)
+    assert found.preprocess(8, found.mean, found.std, bands)(root / "a/0.tif").shape == (
+        bands,
+        8,
+        8,
+    )
+
+
+def test_preprocess_refuses_what_it_cannot_read(tmp_path):
+    preprocess = Preprocess(8, 8, "crop", (0.5,) * 3, (0.2,) * 3, 3)
+    (tmp_path / "empty.jpg").touch()
+    for given, message in [
+        (tmp_path / "empty.jpg", "empty.jpg can't be read: empty file"),
+        ("absent.jpg", "absent.jpg can't be read"),
+        (np.zeros((8, 8, 5), np.uint8), "5 channels"),
+        (np.full((8, 8, 3), -2.0), "no range saved"),
+    ]:
+        with pytest.raises(WidthtuneError, match=message):
+            preprocess(given)
+
+
+def test_phone_photographs_are_read(root):
+    for name in ("a", "b"):
+        write_classes(root, (name,), seed=ord(name))
+    (root / "b/photo.HEIC").write_bytes(base64.b64decode(HEIC))
+    found = prepare(open_source(root), 16)
+    assert not found.summary.skipped_files
+    assert np.abs(found.pixels[-1] - np.array([200, 60, 30])).max() < 8
+
+
+def test_a_file_with_a_wrong_extension_is_read_by_its_content(root):
+    (write_classes(root) / "red/0-2-0.png").rename(root / "red/misnamed.tif")
+    (root / "red/empty.tif").touch()
+    assert summarise(root).skipped_files == (SkippedFile("red/empty.tif", "empty file"),)

@@ -1,19 +1,21 @@
 """Images that are already in Python: arrays, torch data sets and Hugging Face data sets."""
 
 import hashlib
-import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
-import torch
 from PIL import Image
-from torch.utils.data import IterableDataset, Subset, TensorDataset
 
 from widthtune.data.bands import channels_last
-from widthtune.data.folders import split_of
-from widthtune.data.source import Item, ReadOptions, Source
+from widthtune.data.hugging_face import hugging_face_rows, is_hugging_face
+from widthtune.data.rows import Rows, classes_of
+from widthtune.data.source import NO_GROUP, Item, ReadOptions, SkippedFile, Source, some
+from widthtune.data.tables.group_column import read_groups
+from widthtune.data.tables.table import Column, Table
+from widthtune.data.torch_datasets import torch_rows
+from widthtune.data.words import HELD_OUT, split_of
 from widthtune.errors import WidthtuneError
 
 
@@ -23,126 +25,77 @@ def array_items(pixels: np.ndarray, labels: Sequence[str]) -> list[Item]:
     def stamp(row: int) -> bytes:
         return hashlib.sha256(pixels[row].tobytes()).digest()
 
-    return _items(pixels.__getitem__, labels, stamp)
-
-
-def _items(
-    load: Callable[[int], Any], labels: Sequence[str], stamp: Callable[[int], object] = int
-) -> list[Item]:
     return [
-        Item(f"image {row}", label, partial(load, row), partial(stamp, row))
+        Item(f"image {row}", label, partial(pixels.__getitem__, row), partial(stamp, row))
         for row, label in enumerate(labels)
     ]
 
 
 def read_objects(data: Any, val: Any, options: ReadOptions) -> Source:
-    if isinstance(data, Mapping):  # a DatasetDict
-        splits = {split_of(name): part for name, part in data.items()}
-        if "train" not in splits:
-            raise WidthtuneError(
-                f"The data has no training split, only {', '.join(data)}. Pass one."
-            )
-        data = splits["train"]
-        val = splits.get("val", splits.get("test")) if val is None else val
-    parts = [_reader(part) for part in (data, val) if part is not None]
-    classes = parts[0][2]
+    data, held_out = _splits(data, val)
+    as_typed, notes = options.target == "class", []
+    train = _rows(data, options, training=True)
+    labels, classes = classes_of(train, as_typed)
+    if labels and not classes:
+        raise WidthtuneError("No training image has a label. Give each one its class.")
+    parts = [(train, [f"image {row}" for row in range(len(labels))], labels)]
+    for split, part in held_out.items():
+        # Training's labels have shown what kind they are; a few rows could look like another.
+        labels, found = classes_of(rows := _rows(part, options, training=False), as_typed=True)
+        if found:
+            parts.append((rows, [f"{split} image {row}" for row in range(len(labels))], labels))
+            if split_of(split) != "val":
+                notes.append(f"There is no validation split, so {split} serves as one.")
+            break
+        notes.append(f"The {split} split has no labels, so it can't validate.")
+
+    named = {n: label for _, names, labels in parts for n, label in zip(names, labels, strict=True)}
+    tables = [(Table("", (), Column("", ()), rows.columns, b""), names) for rows, names, _ in parts]
+    groups: dict[str, str] = {}
+    if options.group != NO_GROUP:
+        labelled = {name: label for name, label in named.items() if label is not None}
+        groups, found = read_groups(tables, labelled, options.group)
+        notes += found
     items = [
-        _items(lambda row, read=read: _raw(read(row)), labels)  # type: ignore[misc]
-        for read, labels, _ in parts
+        [
+            Item(name, label, partial(_load, rows, row), partial(rows.key, row), groups.get(name))
+            for row, (name, label) in enumerate(zip(names, labels, strict=True))
+            if label is not None
+        ]
+        for rows, names, labels in parts
     ]
+    skipped = [SkippedFile(name, "no label") for name, label in named.items() if label is None]
     name = "arrays" if isinstance(data, tuple) else type(data).__name__
-    return Source(name, items[0], items[1] if items[1:] else (), classes=classes, cache=False)
+    val = items[1] if items[1:] else ()
+    return Source(name, items[0], val, skipped, notes, classes, cache=False)
 
 
-def _reader(data: Any) -> tuple[Callable[[int], Any], list[str], list[str]]:
-    """How to get an image by its row; each row's class; and the classes in order."""
-    if isinstance(data, TensorDataset):
-        data = data.tensors
-    if isinstance(data, tuple) and len(data) == 2:
-        if len(data[0]) != len(data[1]):
-            raise WidthtuneError(
-                f"There are {len(data[0])} images but {len(data[1])} labels. Pass (images, labels)."
-            )
-        return data[0].__getitem__, *_named(data[1], None)
-    if hasattr(data, "features") and hasattr(data, "column_names"):
-        return _hugging_face(data)
-    if (
-        isinstance(data, IterableDataset)
-        or not hasattr(data, "__len__")
-        or not hasattr(data, "__getitem__")
-    ):
+def _splits(data: Any, val: Any) -> tuple[Any, dict[str, Any]]:
+    """The training data, and what might validate, best first."""
+    given = {} if val is None else {"validation": val}
+    if not isinstance(data, Mapping):
+        return data, given
+    roles = {name: split_of(str(name)) for name in data}
+    training = [name for name in data if roles[name] == "train"]
+    if len(training) != 1:
         raise WidthtuneError(
-            f"A {type(data).__name__} can't be read as data. Pass a name, a path, (images, "
-            "labels), or a data set that has a length and gives (image, label) by index."
+            f"The data needs one training split, and has {some(map(str, data))}. Pass one of them."
         )
-    lock = threading.Lock()
-
-    def pair(row: int) -> Any:
-        # The user's code may not expect threads, and its random transforms must repeat.
-        with lock, torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(row)
-            sample = data[row]
-        if isinstance(sample, Mapping) and {"image", "label"} <= set(sample):
-            return sample["image"], sample["label"]
-        if not isinstance(sample, tuple | list) or len(sample) < 2:
-            raise WidthtuneError(
-                f"The data set gives a {type(sample).__name__}, not (image, label)."
-            )
-        return sample
-
-    labels = _listed_labels(data)
-    checked = range(0, len(data), 1 + len(data) // 16)
-    if labels is None or any(labels[row] != pair(row)[1] for row in checked):
-        labels = [pair(row)[1] for row in range(len(data))]
-    return lambda row: pair(row)[0], *_named(labels, _listed_classes(data))
+    held_out = {str(name): data[name] for role in HELD_OUT for name in data if roles[name] == role}
+    return data[training[0]], given or held_out
 
 
-def _listed_labels(data: Any) -> Sequence[Any] | None:
-    """Labels that can be had without decoding every image."""
-    if isinstance(data, Subset):
-        labels = _listed_labels(data.dataset)
-        return None if labels is None else [labels[row] for row in data.indices]
-    labels = getattr(data, "targets", None)
-    usable = labels is not None and len(labels) == len(data) and np.ndim(labels) == 1
-    return labels if usable and getattr(data, "target_transform", None) is None else None
-
-
-def _listed_classes(data: Any) -> Sequence[str] | None:
-    if isinstance(data, Subset):
-        return _listed_classes(data.dataset)
-    return None if getattr(data, "target_transform", None) else getattr(data, "classes", None)
-
-
-def _hugging_face(data: Any) -> tuple[Callable[[int], Any], list[str], list[str]]:
-    kinds = {name: type(feature).__name__ for name, feature in data.features.items()}
-    images = [name for name, kind in kinds.items() if kind == "Image"]
-    labels = [name for name in ("label", "labels") if name in kinds]
-    labels = labels or [name for name, kind in kinds.items() if kind == "ClassLabel"]
-    if len(images) != 1 or len(labels) != 1 or not hasattr(data, "__len__"):
+def _rows(data: Any, options: ReadOptions, training: bool) -> Rows:
+    if is_hugging_face(data):
+        return hugging_face_rows(data, options, training)
+    if training and (options.label or options.group not in (None, NO_GROUP)):
         raise WidthtuneError(
-            f"The data set has the columns {', '.join(kinds)}. It must not be streamed, and needs "
-            "one Image column and one called `label`: use select_columns or rename_column."
+            f"--label and --group name columns, and a {type(data).__name__} has none. Leave them "
+            "out; to keep groups apart, split the data yourself and pass val."
         )
-    data = data.with_format(None)
-    pictures, names = data.select_columns(images), getattr(data.features[labels[0]], "names", None)
-    return lambda row: pictures[row][images[0]], *_named(list(data[labels[0]]), names)
+    return torch_rows(data)
 
 
-def _named(labels: Any, names: Sequence[str] | None) -> tuple[list[str], list[str]]:
-    values = np.array([label.tolist() if hasattr(label, "tolist") else label for label in labels])
-    if values.ndim == 2 and values.shape[1] == 1:
-        values = values[:, 0]
-    elif values.ndim == 2 and (values.sum(1) == 1).all() and (values.max(1) == 1).all():
-        values = values.argmax(1)
-    if values.ndim != 1 or (values.dtype.kind == "f" and (values != values.round()).any()):
-        raise WidthtuneError("Each image needs one class, as a whole number or a name.")
-    order, rows = np.unique(
-        values.astype(int) if values.dtype.kind == "f" else values, return_inverse=True
-    )
-    numbered = names is not None and len(set(names)) == len(names) and order.dtype.kind in "iu"
-    classes = [str(names[n] if numbered and names and 0 <= n < len(names) else n) for n in order]
-    return [classes[row] for row in rows], classes
-
-
-def _raw(image: Any) -> Any:
+def _load(rows: Rows, row: int) -> Any:
+    image = rows.read(row)
     return image if isinstance(image, Image.Image) else channels_last(image)

@@ -3,7 +3,7 @@
 import hashlib
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -40,7 +40,8 @@ class Picture:
 
 
 @contextmanager
-def _reading() -> Iterator[None]:
+def reading() -> Iterator[None]:
+    """Whatever goes wrong inside makes the image Unreadable."""
     try:
         yield
     except Unreadable:
@@ -67,7 +68,8 @@ def _open(raw: Any) -> Image.Image:
 def _with_bands(raw: Any) -> Any:
     """The values of a TIFF file that Pillow can't hold; anything else as it came."""
     if isinstance(raw, str | os.PathLike) and str(raw).lower().endswith((".tif", ".tiff")):
-        with tifffile.TiffFile(raw) as file:
+        # Pillow goes by content, and so reads a file of another kind that has this name.
+        with suppress(tifffile.TiffFileError), tifffile.TiffFile(raw) as file:
             if has_bands(series := file.series[0]):
                 _check_size(series.size / 3)
                 return read_bands(series)
@@ -76,7 +78,7 @@ def _with_bands(raw: Any) -> Any:
 
 def original_shape(raw: Any, bands: bool = True) -> tuple[int, ...]:
     """Height, width and channels, from the header where that tells. Raises Unreadable."""
-    with _reading():
+    with reading():
         if isinstance(raw := _with_bands(raw) if bands else raw, np.ndarray):
             return raw.shape
         with _open(raw) as image:
@@ -147,7 +149,7 @@ def decode(raw: Any, side: int, fit: Fit, value_range: ValueRange | None = None)
 
     Without a range, a file is read as Pillow has it, and 16-bit grey is stretched on its own.
     """
-    with _reading():
+    with reading():
         if isinstance(raw := _with_bands(raw) if value_range else raw, np.ndarray):
             return _from_array(raw, side, fit, value_range)
         with _open(raw) as image:

@@ -9,7 +9,7 @@ import numpy as np
 from widthtune.data.decoding import Decoded
 from widthtune.data.format_1 import seeded_hold_out
 from widthtune.data.groups import eldest, joined, numbered, whole_classes
-from widthtune.data.source import Item, Source
+from widthtune.data.source import Item, Source, some
 from widthtune.data.splits import draws, hold_out, stratified_sample
 from widthtune.errors import WidthtuneError
 
@@ -37,11 +37,6 @@ class Sides:
     copies: np.ndarray  # a number that equal images share
     alike: np.ndarray  # one that near copies share
     notes: tuple[str, ...]
-
-
-def first_few(names: Sequence[str], most: int = 5) -> str:
-    more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + more
 
 
 def _respelled(val: Sequence[Item], train: Sequence[Item]) -> Sequence[Item]:
@@ -106,14 +101,14 @@ def settle(plan: Plan, decoded: Decoded, trained_on: np.ndarray | None) -> Sides
         notes.append("There is no validation split, so part of each class is held out.")
     elif straddling := _straddling(items, val):
         notes.append(
-            f"Groups on both sides of your split, which flatters accuracy: {first_few(straddling)}."
+            f"Groups on both sides of your split, which flatters accuracy: {some(straddling)}."
         )
     if len(merged) and len(np.unique(alike[readable])) > len(np.unique(decoded.alike[readable])):
         names = sorted({items[row].label for row in rows[np.isin(labels, merged)]})
         notes.append(
-            f"Nearly all images of {first_few(names)} look alike, so likeness can't guide their "
-            "split. If they show one object or scene, accuracy is flattered: validate on other "
-            "images, with --val."
+            f"Nearly all images of {some(names)} look alike, so none are taken for near copies. "
+            "If they show one object or scene, accuracy is flattered: validate on other images, "
+            "with --val."
         )
     related = barred[groups[rows]]
     # If every image has a relative in training, the user's split was meant that way.
@@ -151,7 +146,7 @@ def _nothing_to_score(
     if plan.own and not np.isin(plan.labels[plan.val], trained).any():
         names = sorted({plan.items[row].label for row in np.flatnonzero(plan.val)})
         return WidthtuneError(
-            f"{start}: validation's classes ({first_few(names)}) are not among training's. Give "
+            f"{start}: validation's classes ({some(names)}) are not among training's. Give "
             "them the same names."
         )
     if len(np.unique(copies)) < len(copies):

@@ -5,7 +5,6 @@ depend on what else is in the set.
 """
 
 import hashlib
-import os
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -22,15 +21,19 @@ def _hashed(keys: Iterable[str]) -> np.ndarray:
     return np.frombuffer(b"".join(digests), "<u4").reshape(-1, 2) / 2**32
 
 
+def _own_name(item: Item) -> str:
+    """Its path below the class's folder, less the extension: that outlasts moving the files."""
+    _, in_class, below = f"/{item.name}".rpartition(f"/{item.label}/")
+    return (below if in_class else below.rpartition("/")[2]).rsplit(".", 1)[0]
+
+
 def draws(items: Sequence[Item], files: bool) -> tuple[np.ndarray, np.ndarray]:
     """Each image's draw for the hold-out, which a named group shares, and that for the sample."""
     keys, seen = [], set()
     for item in items:
-        # Folders and the extension are left out, so that the files can be moved or converted.
         # An image in Python has no name but its row, and its stamp follows its content.
-        name = item.name.replace(os.sep, "/")
-        key = name.rpartition("/")[2].rsplit(".", 1)[0] if files else str(item.stamp())
-        keys.append(name if (item.label, key) in seen else key)
+        key = _own_name(item) if files else str(item.stamp())
+        keys.append(item.name if (item.label, key) in seen else key)
         seen.add((item.label, key))
     side, rank = _hashed(keys).T.copy()
     grouped = [row for row, item in enumerate(items) if item.group is not None]

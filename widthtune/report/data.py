@@ -1,12 +1,16 @@
 """What was read from the user's data."""
 
+from collections.abc import Sequence
+
 from rich.console import Group, RenderableType
 
-from widthtune.data.images import Summary
+from widthtune.data.source import some
+from widthtune.data.summary import Summary
 from widthtune.report.text import bullets, literal, section, table
 from widthtune.training.task import Augmentation
 
 LONG = 1.5
+MOST_SETS = 20
 _FITS = {
     "crop": "cropped to their centre square",
     "pad": "padded to squares",
@@ -15,27 +19,45 @@ _FITS = {
 
 
 def data_lines(summary: Summary, augmentation: Augmentation) -> list[str]:
+    names = some((repr(name) if "," in name else name for name in summary.classes), 4)
     counts = (
-        f"{summary.name}: {len(summary.classes):,} classes, {summary.train:,} training and "
-        f"{summary.val:,} validation images, typically {summary.short_sides[1]} px."
+        f"{summary.name}: {len(summary.classes):,} classes ({names}), "
+        f"{summary.train:,} training and {summary.val:,} validation images, typically "
+        f"{summary.short_sides[1]} px."
     )
     if summary.sampled:
         counts += f" Short runs train on a sample of {summary.sampled:,}."
-    if summary.skipped_files or summary.duplicates:
+    if summary.skipped_files or summary.duplicates or summary.near_copies:
         counts += (
-            f" Skipped files: {len(summary.skipped_files):,}. Duplicates, kept out of validation: "
-            f"{summary.duplicates:,}. `widthtune data` has the details."
+            f" Skipped files: {len(summary.skipped_files):,}. Duplicates: {summary.duplicates:,}. "
+            f"Near copies: {summary.near_copies:,}. `widthtune data` names them."
         )
     changes = [f"{_FITS[augmentation.fit]} (--fit)"] if summary.aspect > 1 else []
     changes.append("flipped (--no-flip for text or digits)" if augmentation.flip else "not flipped")
     changes.append(f"shifted by up to {augmentation.shift:.1%} (--shift)")
-    lines = [counts, *summary.notes, f"Images are {', '.join(changes)}."]
+    lines = [counts, *summary.notes, *_leak(summary), f"Images are {', '.join(changes)}."]
     if summary.aspect >= LONG and augmentation.fit == "crop":
         lines.append(
             f"The crop drops {1 - 1 / summary.aspect:.0%} of a typical image; --fit pad or "
             "--fit stretch keeps it all."
         )
     return lines
+
+
+def _leak(summary: Summary) -> list[str]:
+    if not (pairs := summary.near_copies_across):
+        return []
+    return [
+        f"In your split, {len(pairs):,} of the validation images are near copies of training "
+        f"images, such as {pairs[0][0]} of {pairs[0][1]}. They flatter the accuracy."
+    ]
+
+
+def _named_sets(title: str, sets: Sequence[Sequence[str]]) -> list[RenderableType]:
+    lines = [some(names) for names in sets[:MOST_SETS]]
+    if len(sets) > MOST_SETS:
+        lines.append(f"and {len(sets) - MOST_SETS:,} more, which --json lists")
+    return [section(title, bullets(lines))] if sets else []
 
 
 def data_report(summary: Summary) -> RenderableType:
@@ -50,12 +72,17 @@ def data_report(summary: Summary) -> RenderableType:
         f"typically {summary.aspect:.2f} times the short one.",
         f"Duplicates: {summary.duplicates:,}. A copy of a training image, or an image under two "
         "labels, is kept out of validation.",
+        f"Near copies: {summary.near_copies:,}. A hold-out keeps them on one side.",
         *summary.notes,
+        *_leak(summary),
     ]
     parts: list[RenderableType] = [
         literal(f"{summary.name}: {len(summary.classes):,} classes", "bold"),
         section("Classes", classes),
         section("Images", bullets(facts)),
+        *_named_sets("Duplicates", summary.duplicate_files),
+        *_named_sets("Near copies across your split, validation first", summary.near_copies_across),
+        *_named_sets("Near copies", summary.near_copy_files),
     ]
     if skipped := summary.skipped_files:
         reasons = bullets(f"{file.name}: {file.reason}" for file in skipped)
