@@ -48,7 +48,10 @@ def test_the_label_column_is_found(table, header, row):
     assert sides(read(table(header, row))) == (EVEN, {})
 
 
-@pytest.mark.parametrize("names", ["label_a,label_b,label_c", "a,b,no label", "a,b,target"])
+@pytest.mark.parametrize(
+    "names",
+    ["label_a,label_b,label_c", "a,b,no label", "a,b,target", "manx,scottish_fold,banana_split"],
+)
 def test_a_column_for_each_class_whatever_it_is_called(table, names):
     source = read(table(f"file,{names}", lambda n, kind: marks(kind)))
     assert [item.label for item in source.train if item.name == "img/p1.jpg"] == [

@@ -24,6 +24,7 @@ def root(tmp_path):
         "{cat,dog}/train/{0..3}.jpg {cat,dog}/test/{4..5}.jpg",
         "{cat,dog}/Training/{0..3}.jpg {cat,dog}/valid/{4..5}.jpg {cat,dog}/test/{6..9}.jpg",
         "{cat,dog}/images/train/{0..3}.jpg {cat,dog}/images/val/{4..5}.jpg",
+        "{cat,dog}/train/{0..3}.jpg {cat,dog}/val/{4..5}.jpg {cat,dog}/extra/0.jpg",
         "{cat,dog}/{0..3}.jpg {cat,dog}/test/{4..5}.jpg",
         "{cat,dog}/{0..3}.jpg test/{cat,dog}/{4..5}.jpg",
         "cat/cat_train/{0..3}.jpg cat/cat_test/{0,1}.jpg dog/train/{0..3}.jpg dog/test/{0,1}.jpg",
@@ -39,8 +40,15 @@ def test_the_users_split_wherever_it_is(root, patterns):
 def test_classes_that_sound_like_splits(root):
     lay(root / "a", "{bus,car,train}/train/{0..3}.jpg {bus,car,train}/test/0.jpg")
     assert sides(read(root / "a"))[1] == {"bus": 1, "car": 1, "train": 1}
-    lay(root / "b", "{blood_test,bullet_train,cat,dog}/{0..3}.jpg")
-    assert len(sides(read(root / "b"))[0]) == 4
+    lay(root / "b", "{blood_test,bullet_train,cat,dog,fox,owl,valid}/0.jpg")
+    assert len(sides(read(root / "b"))[0]) == 7
+
+
+def test_folders_of_unlabelled_images_among_the_classes(root):
+    source = read(lay(root, "{cat,dog,test,Unlabeled}/{0..3}.jpg"))
+    assert sides(source) == (PETS, {})
+    assert "Left untouched: Unlabeled, test." in source.notes
+    assert len(sides(read(root, label="folder"))[0]) == 4
 
 
 @pytest.mark.parametrize("test", ["test/unknown", "val/images", "test", "test/test", "Test/0"])
@@ -274,6 +282,12 @@ def test_in_a_table_the_folders_may_give_the_split(root):
     lines = rows("seg_train/{cat,dog}/{0..3}.jpg", "{}") + rows(
         "seg_test/{cat,dog}/{0,1}.jpg", "{}"
     )
+    assert sides(read(sheet(root / "all.csv", "file,label", lines))) == (PETS, HELD)
+
+
+def test_a_table_may_name_images_elsewhere(root, tmp_path):
+    far = lay(tmp_path / "test", "train/{cat,dog}/{0..3}.jpg val/{cat,dog}/{0,1}.jpg")
+    lines = [f"{path},{path.parent.name}" for path in far.rglob("*.jpg")]
     assert sides(read(sheet(root / "all.csv", "file,label", lines))) == (PETS, HELD)
 
 

@@ -5,9 +5,10 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from widthtune.data.labels import UNLABELLED
 from widthtune.data.listing import Listing, folder_of, last_part, lineage, stem_of
 from widthtune.data.masks import look_like_masks
-from widthtune.data.reading import MASK, UNREAD_KIND, Reading, unread
+from widthtune.data.reading import MASK, NO_SPLIT, UNREAD_KIND, Reading, unread
 from widthtune.data.source import FOLDER, SkippedFile, some
 from widthtune.data.words import HELD_OUT, THINGS, is_storage, plain_split, split_of, words
 from widthtune.errors import WidthtuneError
@@ -151,13 +152,13 @@ class _Reader:
         # An unpacked copy or a test split may lie among the classes that it repeats.
         repeats = [f for f in top.inside if sum(i.name.casefold() in names for i in f.inside) > 1]
         classes = [folder for folder in top.inside if folder not in repeats]
-        strays = [f for f in classes if plain_split(f.name) in HELD_OUT]
+        strays = [folder for folder in classes if _is_stray(folder.name)]
         if self.as_they_are or len(classes) - len(strays) < 2:
             strays = []
         classes = [folder for folder in classes if folder not in strays]
         if strays:
             self.notes.append(
-                f"{_names(strays)} is taken for a split; if it is a class, {_AS_THEY_ARE}."
+                f"{_names(strays)} is taken for no class; if it is one, {_AS_THEY_ARE}."
             )
         names = {folder.name.casefold() for folder in classes}
         self._check_found(top, classes, self._list_unread(top))
@@ -166,8 +167,11 @@ class _Reader:
             self._check_not_storage(classes)
         self._label(top, classes)
         if _splits_are_inside(classes):
-            for inner in (inner for folder in classes for inner in folder.unwrapped().inside):
-                self.splits |= dict.fromkeys(inner.walk(), split_of(inner.name) or "train")
+            for folder in classes:
+                roles = {inner: split_of(inner.name) for inner in folder.unwrapped().inside}
+                rest = NO_SPLIT if "train" in roles.values() else "train"
+                for inner, role in roles.items():
+                    self.splits |= dict.fromkeys(inner.walk(), role or rest)
         self._read_held_out([f for f in repeats + strays if split_of(f.name) in HELD_OUT], names)
         return names
 
@@ -241,6 +245,12 @@ class _Reader:
             for b in stems
             if a is not b and a.keys() == b.keys()
         )
+
+
+def _is_stray(name: str) -> bool:
+    """`test` or `unlabelled` among the classes. `valid` may be one, beside `invalid`."""
+    held_out = plain_split(name) in HELD_OUT and name.casefold() not in ("valid", "dev")
+    return held_out or name.casefold() in UNLABELLED
 
 
 def _count(folders: list[_Folder]) -> int:

@@ -7,6 +7,7 @@ import re
 _MISSING = {
     *("", "NA", "N/A", "n/a", "#N/A", "<NA>", "nan", "NaN", "NAN", "None", "null", "NULL", "-1")
 }
+UNLABELLED = ("unlabelled", "unlabeled")  # as Roboflow calls a folder or a column
 _DECIMAL = re.compile(r"[+-]?\d+(\.\d+|(\.\d+)?e[+-]\d+)", re.IGNORECASE)
 
 
@@ -19,4 +20,4 @@ def canonical(label: object) -> str:
 
 
 def is_missing(label: object) -> bool:
-    return canonical(label) in _MISSING
+    return (name := canonical(label)) in _MISSING or name.casefold() in UNLABELLED

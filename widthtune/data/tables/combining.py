@@ -1,8 +1,9 @@
 """One reading from what the tables and the folders each say."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from os.path import commonprefix
 
 from widthtune.data.labels import canonical, is_missing
 from widthtune.data.listing import Listing, folder_of, last_part
@@ -95,9 +96,20 @@ def _splits(
     return splits, repeated
 
 
+def _outside(listing: Listing, files: Collection[str]) -> dict[str, list[str]]:
+    """Files elsewhere that a table names, by their folder less the part that they all share."""
+    outside = set(files).difference(listing.images)
+    shared = folder_of(commonprefix(list(outside)))  # noqa: RUF071
+    folders = defaultdict(list)
+    for file in outside:
+        folders[folder_of(file).removeprefix(shared)].append(file)
+    return folders
+
+
 def _folder_splits(listing: Listing, labels: Mapping[str, str]) -> dict[str, str]:
     """Splits by the folders that the images lie in. `blood_test` may be a class."""
-    parts = {part for folder in listing.folders for part in folder.split("/")}
+    folders = listing.folders | _outside(listing, labels)
+    parts = {part for folder in folders for part in folder.split("/")}
     roles = {part: split for part in parts if (split := split_of(part))}
     if not roles:
         return {}
@@ -112,7 +124,7 @@ def _folder_splits(listing: Listing, labels: Mapping[str, str]) -> dict[str, str
     if "train" not in roles.values():
         roles = {part: split for part, split in roles.items() if plain_split(part)}
     splits: dict[str, str] = {}
-    for folder, images in listing.folders.items():
+    for folder, images in folders.items():
         if found := [part for part in folder.split("/") if part in roles]:
             splits |= dict.fromkeys(images, roles[next(filter(plain_split, found), found[0])])
     return splits

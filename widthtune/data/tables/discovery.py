@@ -48,7 +48,7 @@ def _may_be_table(name: str) -> bool:
     if "submission" in file or "prediction" in file:
         return False
     if file.endswith(".txt"):
-        return bool(split_in(stem_of(name))) or file == "labels.txt"
+        return bool(split_in(stem_of(name))) or "split" in file or file == "labels.txt"
     return file.endswith(EXTENSIONS)
 
 

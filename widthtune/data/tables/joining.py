@@ -67,7 +67,7 @@ def _stated(rows: Rows) -> Iterator[tuple[int, str, str]]:
 
 
 def _check_no_folds(tables: Sequence[Rows]) -> None:
-    """`val1.txt` and `val2.txt`, or two columns of splits, hold out different images."""
+    """`val1.txt` and `val2.txt` hold out different images."""
     seen: dict[tuple[str, str], tuple[Table, set[str]]] = {}
     for rows in tables:
         for split in set(HELD_OUT) & set(rows.splits):
@@ -93,10 +93,10 @@ def join_labels(
     for rows, column in cells.items():
         rows.table.check_decoded(set(column))
     rows, candidate = next(iter(chosen.items()))
+    classes, notes = spellings(counts, forced)
     if not forced and len(candidate.columns) == 1:
         where = f"Column {candidate.heading} of {rows.table.name}"
-        check_classes(where, candidate.heading, counts)
-    classes, notes = spellings(counts, forced)
+        notes += check_classes(where, candidate.heading, counts)
     names = {cell: classes.get(canonical(cell)) for cell in typed if cell not in missing}
     if marks := sorted(missing - {""}):
         notes.append(f"Rows marked {some(marks)} have no label. To make that a class, rename it.")
@@ -144,7 +144,7 @@ def _by_file(
 
 
 def unusable(tables: Sequence[Rows], find: Finder) -> list[SkippedFile]:
-    """Rows whose image is not there and the masks."""
+    """Rows whose image is not there, and the masks."""
     others = set(map(last_part, find.listing.others))
     skipped = [SkippedFile(image, MASK) for image in find.listing.images if image in find.masks]
     for rows in tables:

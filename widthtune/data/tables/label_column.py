@@ -71,8 +71,7 @@ class Candidate:
                 f"In {table.name}, the columns {some(headings)} are tags: {several:.0%} of the "
                 f"rows mark several, and {none:.0%} none.",
             )
-        # Roboflow has a column for images with no label.
-        return ["" if names[row] == "Unlabeled" else names[row] for row in rows]
+        return [names[row] for row in rows]
 
 
 def given(table: Table, heading: str) -> list[Candidate]:

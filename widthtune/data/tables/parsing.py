@@ -5,7 +5,7 @@ import io
 import json
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice, zip_longest
 from typing import TypeVar
@@ -20,7 +20,7 @@ _FILE_HEADING = re.compile(r"file|image|img|path|photo|picture", re.IGNORECASE)
 _SAMPLE = 200
 
 T = TypeVar("T")
-Row = tuple[int, list[str]]  # with its line number
+Row = tuple[int, tuple[str, ...]]  # with its line number
 _Find = Callable[[str], list[str]]
 
 
@@ -71,7 +71,7 @@ def read_table(name: str, finder: Finder, encoding: str | None) -> Table | None:
 def _rows(text: str, separator: str) -> Iterator[Row]:
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
     for row in reader:
-        cells = [cell.strip() for cell in row]
+        cells = tuple(map(str.strip, row))
         if any(cells) and not cells[0].startswith("```"):
             yield reader.line_num, cells
 
@@ -129,13 +129,13 @@ def _image_column(rows: list[Row], find: _Find, masks: set[str]) -> int | None:
     return max(columns, key=rank)
 
 
-def _header(rows: list[Row], at: int, find: _Find) -> tuple[list[str], list[Row]]:
+def _header(rows: list[Row], at: int, find: _Find) -> tuple[Sequence[str], list[Row]]:
     """The headings, if there are any, and the rows of data."""
-    rows = [row if len(row[1]) > at else (row[0], row[1] + [""] * at) for row in rows]
+    rows = [row if len(row[1]) > at else (row[0], row[1] + ("",) * at) for row in rows]
     first = next(index for index, (_, cells) in enumerate(rows) if find(cells[at]))
     below = {pair for _, cells in islice(rows, first, first + _SAMPLE) for pair in enumerate(cells)}
 
-    def is_data(cells: list[str]) -> bool:  # of an image that is missing
+    def is_data(cells: Sequence[str]) -> bool:  # of an image that is missing
         numbered = any(map(str.isdigit, cells[at]))
         return is_image(cells[at]) or (numbered and not below.isdisjoint(enumerate(cells)))
 

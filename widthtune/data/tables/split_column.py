@@ -9,7 +9,16 @@ from widthtune.data.tables.table import Column, Table
 from widthtune.data.words import LABEL_WORDS, plain_split, split_of, words
 from widthtune.errors import WidthtuneError
 
+_SPLIT_HEADINGS = ("split", "splits", "partition", "set", "subset")
+_FOLDS = ("fold", "folds", "kfold")
+_QUALIFIERS = ("data", "dataset", "cv", "k", "id", "idx", "name", "type", "official", "random")
 _SHORT = {"tr": "train", "trn": "train", "va": "val", "te": "test", "tst": "test"}
+
+
+def _gist(heading: str) -> str:
+    """`split` for `train_test_split` or `split_1`, but not for `banana_split`."""
+    said = (word for word in words(heading) if word.isalpha() and not plain_split(word))
+    return " ".join(word for word in said if word not in _QUALIFIERS)
 
 
 def _split(cell: str) -> str | None:
@@ -22,7 +31,7 @@ def read_splits(
     """The columns that speak of splits, each row's split if they give one, and notes."""
     flags = {c: split for c in free if (split := _flag(c))}
     worded = sorted(filter(_names_splits, free), key=lambda c: words(c.heading) != ["split"])
-    folds = [c for c in free if {"fold", "kfold"} & set(words(c.heading)) and c not in worded]
+    folds = [c for c in free if _gist(c.heading) in _FOLDS and c not in worded]
     taken = [*worded, *flags, *folds]
     if filled := [column for column in worded if column.values]:
         notes = [f"The split is that of column {filled[0].heading}."] if filled[1:] else []
@@ -43,14 +52,14 @@ def read_splits(
 def _names_splits(column: Column) -> bool:
     """`stage` and `dataset` may hold anything, so there the cells decide."""
     said = words(column.heading)
-    if {"split", "splits", "partition"} & set(said) or said in (["set"], ["subset"]):
+    if _gist(column.heading) in _SPLIT_HEADINGS:
         return True
     if set(said) & set(LABEL_WORDS):
         return False
     values = set(column.cells)
     plain = set(map(plain_split, values)) if len(values) < 20 else set()
     splits = plain - {None}
-    likely = {"usage", "phase", "stage", "dataset", "fold"} & set(said)
+    likely = {"usage", "phase", "stage", "dataset", *_FOLDS, *_SPLIT_HEADINGS} & set(said)
     return len(splits) > 1 or (bool(splits) and (plain == splits or bool(likely)))
 
 

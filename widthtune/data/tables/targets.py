@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from unicodedata import normalize
 
 from widthtune.data.labels import canonical, is_missing
@@ -17,6 +17,7 @@ _ID_WORDS = {"label", "class", "category", "id", "species", "breed", "code", "in
 _MEASURES = {
     *("age", "boneage", "weight", "mass", "height", "length", "width", "size", "area", "count"),
     *("price", "score", "angle", "distance", "temperature", "speed", "percent", "year", "years"),
+    *("num", "n", "amount", "volume", "depth", "diameter", "yield", "bmi", "months", "days"),
 }
 _SEPARATORS = (r"\s*(?:[|;,+&]|/(?!\d))\s*", r"\s+")
 
@@ -33,8 +34,8 @@ def not_yet(kind: str, found: str) -> WidthtuneError:
     )
 
 
-def check_classes(where: str, heading: str, counts: Counter[str]) -> None:
-    """Refuse labels that are tags, measurements or ids."""
+def check_classes(where: str, heading: str, counts: Counter[str]) -> list[str]:
+    """Refuse labels that are tags, measurements or ids, and note those that may be."""
     if examples := _tags(counts):
         found = f"{where} has several tags to an image, such as {some(map(repr, examples), 2)}."
         raise not_yet("tags", found)
@@ -45,6 +46,14 @@ def check_classes(where: str, heading: str, counts: Counter[str]) -> None:
     if len(counts) > max(2 * FEW_VALUES, 0.9 * counts.total()):
         found = f"{where} has ids or free text, such as {next(iter(counts))!r}: {values}."
         raise not_yet("those", found)
+    if len(counts) > FEW_VALUES and all(map(str.isdecimal, counts)) and not _counted_up(counts):
+        return [f"{where} has whole numbers, which are taken for classes, not measurements."]
+    return []
+
+
+def _counted_up(numbers: Collection[str]) -> bool:
+    values = [int(number) for number in numbers]
+    return min(values) in (0, 1) and max(values) < 1.25 * len(values)
 
 
 def _are_measurements(heading: str, counts: Counter[str]) -> bool:
@@ -58,11 +67,9 @@ def _are_measurements(heading: str, counts: Counter[str]) -> bool:
         return False
     if said & _MEASURES and not said & _ID_WORDS:
         return True
-    values = [int(label) for label in numbers]
-    counted_up = min(values) in (0, 1) and max(values) < 1.25 * len(values)
     # Classes that were collected have several images each; the ends of a range have one or two.
     thin = repeats < 2 if said & _ID_WORDS else min(counts.values()) < 3
-    return thin and not counted_up
+    return thin and not _counted_up(numbers)
 
 
 def _tags(labels: Iterable[str]) -> list[str]:
