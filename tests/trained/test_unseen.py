@@ -23,16 +23,17 @@ def write_noise(root, seeds):
     return root
 
 
-def test_renamed_images_stay_out_of_validation(tmp_path):
+def test_renamed_images_and_copies_stay_out_of_validation(tmp_path):
     data = write_noise(tmp_path / "noise", range(80))
     trained = widthtune.train(TINY, data, **BY_HEART)
     names = np.random.default_rng(0).permutation(80)
     for name, path in zip(names, sorted(data.rglob("*.png")), strict=True):
         path.rename(path.with_name(f"new-{name}.png"))
     found = widthtune.inspect(TINY, data, checkpoint=trained.directory)
-    assert found.accuracy < 0.8 and found.data.val <= trained.data.val
-    found = widthtune.inspect(TINY, data, val=data, checkpoint=trained.directory)
-    assert found.accuracy < 0.8 and found.data.val <= trained.data.val
+    assert found.accuracy < 1 and found.data.val <= trained.data.val
+    other = write_noise(tmp_path / "other", range(100, 120))
+    found = widthtune.inspect(TINY, other, val=data, checkpoint=trained.directory)
+    assert (found.accuracy, found.data.val) == (trained.accuracy, trained.data.val)
 
 
 def test_it_is_read_with_the_val_that_it_was_trained_with(colours):

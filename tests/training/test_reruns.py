@@ -139,7 +139,9 @@ def test_a_moved_search_trains_in_its_new_place(searched, name):
 
 def test_the_report_says_what_was_read(tmp_path):
     for seed in range(8):
-        (folder := tmp_path / "long" / ("ants", "bees")[seed % 2]).mkdir(parents=True, exist_ok=True)
+        (folder := tmp_path / "long" / ("ants", "bees")[seed % 2]).mkdir(
+            parents=True, exist_ok=True
+        )
         picture(seed, size=(64, 16)).save(folder / f"{seed}.png")
     (folder / "broken.png").touch()
     report = as_text(training_report(widthtune.train(TINY, folder.parent, 1, 16, epochs=1)), 400)

@@ -48,12 +48,17 @@ def misfeeding(trainer: Trainer, feeding: Feeding) -> str | None:
     if feeding.origins["normalisation"] == "assumed":
         start = _nearest_to_statistics(trainer, sample)
     best = _most_accurate(trainer, start, sample, feeding)
-    train = images.train.shuffled(min(PROFILE_IMAGES, max(_IMAGES, 16 * len(feeding.classes))))
-    order = _class_order(_guesses(trainer, best, train), train.labels, feeding.classes)
+    sample = images.train.shuffled(
+        np.clip(16 * len(images.summary.classes), _IMAGES, PROFILE_IMAGES)
+    )
+    order = _class_order(_guesses(trainer, best, sample), sample.labels, feeding.classes)
     if (best, order) == (current, feeding.classes):
         return None
 
     val = images.val.shuffled(PROFILE_IMAGES // 2)
+    # A few images can prove nothing, so they are made up with the training images least used above.
+    more = np.arange(len(train.rows))[::-1][: max(0, _IMAGES - len(val.rows))]
+    val = Split(np.r_[val.rows, train.rows[more]], np.r_[val.labels, train.labels[more]])
     truth, guesses = np.array(feeding.classes)[val.labels], _guesses(trainer, best, val)
     before = np.array(feeding.classes)[_guesses(trainer, current, val)] == truth
     after, reordered = (np.array(names)[guesses] == truth for names in (feeding.classes, order))
@@ -87,7 +92,7 @@ def _guesses(trainer: Trainer, preprocess: Preprocess, split: Split) -> np.ndarr
         batch = preprocess.normalise(pixels.to(trainer.device))
         output = trainer.model.eval()(batch.contiguous(memory_format=trainer.layout))
         guesses.append(main_output(output).argmax(1))
-    return torch.cat(guesses).cpu().numpy().reshape(split.labels.shape)
+    return torch.cat(guesses).cpu().numpy()
 
 
 def _normalisations(trainer: Trainer, preprocess: Preprocess) -> list[Preprocess]:
