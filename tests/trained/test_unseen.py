@@ -11,7 +11,6 @@ from widthtune import WidthtuneError
 from earlier import train_as_format_1
 from samples import TINY, picture
 
-
 BY_HEART = {"width": 2, "resolution": 16, "epochs": 60, "flip": False, "shift": 0}
 
 

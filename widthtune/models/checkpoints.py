@@ -45,7 +45,7 @@ class Checkpoint:
 
 def read_checkpoint(path: Path) -> Checkpoint:
     """A state dict, bare or wrapped as timm, Lightning and other training scripts do."""
-    state, said = _read(path), {}
+    state, said = _read(path), dict[str, Any]()
     while key := next((key for key in _WRAPPERS if isinstance(state.get(key), Mapping)), None):
         said |= state
         state = state[key]

@@ -106,7 +106,7 @@ def from_folder(job: Job, given: Given, card: saved.Trained, model: ModelLike) -
             else:
                 unscored = f"{unknown} For an accuracy and a verdict, give unseen ones with --val."
     images = renumbered(images, card.classes, "Give its own --data")
-    origins = dict[str, Origin].fromkeys(_ASPECTS, "saved")
+    origins: dict[str, Origin] = dict.fromkeys(_ASPECTS, "saved")
     feeding = Feeding(card.resolution, preprocess.mean, preprocess.std, card.classes, origins)
     subject = _ready(job, card.variant, network, images, preprocess, feeding)
     return replace(subject, unscored=unscored, notes=tuple(notes))

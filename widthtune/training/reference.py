@@ -1,6 +1,7 @@
 """An input and the output that a model gave for it, to tell that model from any other."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -40,8 +41,9 @@ class Reference:
 def _output(model: nn.Module, batch: Tensor, seed: int) -> Tensor:
     """In full float32, whatever the caller has set: oneDNN may be allowed to use bfloat16."""
     with seeded(seed, _CPU), torch.no_grad(), torch.autocast("cpu", enabled=False):
-        callers, torch.backends.mkldnn.enabled = torch.backends.mkldnn.enabled, False
+        one_dnn: Any = torch.backends.mkldnn
+        callers, one_dnn.enabled = one_dnn.enabled, False
         try:
             return main_output(model.eval()(batch)).float().contiguous()
         finally:
-            torch.backends.mkldnn.enabled = callers
+            one_dnn.enabled = callers
