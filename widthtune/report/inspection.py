@@ -2,7 +2,7 @@
 
 from rich.console import Group, RenderableType
 
-from widthtune.data.sides import first_few
+from widthtune.data.source import some
 from widthtune.report.profile import Bars
 from widthtune.report.text import bullets, literal, percent, section, table
 from widthtune.saturation.relevance import ALPHA, Relevance
@@ -43,7 +43,7 @@ def inspection_report(found: Inspection) -> RenderableType:
 def _input_lines(found: Inspection) -> list[str]:
     data = found.data
     counts = (
-        f"{data.name}: {len(data.classes):,} classes ({first_few(data.classes)}), {data.train:,} "
+        f"{data.name}: {len(data.classes):,} classes ({some(data.classes)}), {data.train:,} "
         f"training and {data.val:,} validation images. Skipped files: {len(data.skipped_files):,}."
     )
     feeding = _feeding_lines(found.feeding, found.fit) if found.feeding else []
@@ -63,7 +63,7 @@ def _feeding_lines(feeding: Feeding, fit: str) -> list[str]:
     return [
         f"Resolution: {feeding.resolution} px, by {fit} {origin('resolution', '--resolution')}.",
         f"Normalisation: mean {mean} and std {std} {origin('normalisation', '--mean and --std')}.",
-        f"Order of classes: {first_few(feeding.classes)} {origin('classes', '--classes')}.",
+        f"Order of classes: {some(feeding.classes)} {origin('classes', '--classes')}.",
     ]
 
 
