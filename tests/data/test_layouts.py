@@ -99,6 +99,8 @@ def test_classes_that_sound_like_masks_or_storage(root, classes):
         ("ham_images_part_{1,2}/{0..3}.jpg", "", "look like places"),
         ("{images,thumbnails}/{0..3}.jpg", "", "look like places"),
         ("{color,grayscale}/{rust,scab}/{0..3}.jpg", "", "color, grayscale hold .*: rust, scab"),
+        ("raw/old/{a,b}/0.jpg small/new/{a,b}/0.jpg", "", "raw, small hold .*: a, b"),
+        ("{train,test}_{cat,dog}/0.jpg", "", "has splits"),
         ("{v1,v2}/{train,test}/{cat,dog}/0.jpg", "", "v1, v2 hold .*: cat, dog"),
         ("{nut,pill}/train/good/{0..3}.png {nut,pill}/test/{good,crack}/0.png", "", "good"),
         ("{bus,car,train}/new/0.jpg train/steam/0.jpg", "", "may be bus, car, train"),
@@ -229,6 +231,15 @@ def test_an_unlabelled_test_table_is_noted(root, header, row):
     assert sides(source) == ({"0": 4, "1": 4}, {}) and "test split has no labels" in said(source)
 
 
+def test_a_second_table_is_not_trained_on_or_passed_over_in_silence(root):
+    lay(root, "img/{0..5}.jpg")
+    sheet(root / "train.csv", "file,label", [f"{n}.jpg,{n % 2}" for n in range(4)])
+    final = sheet(root / "final.csv", "file,label", ["4.jpg,0", "5.jpg,1"])
+    assert [file.name for file in read(root).skipped] == ["img/4.jpg", "img/5.jpg"]
+    sheet(root / "splits.csv", "file,split", ["4.jpg,val"])
+    assert "Not used: splits.csv" in said(read(final))
+
+
 def test_a_training_image_in_the_test_table_stays_out_of_validation(root):
     lay(root, "img/{0..9}.jpg")
     for name, numbers in {"train": range(7), "test": range(6, 10)}.items():
@@ -258,6 +269,14 @@ def test_folders_or_a_column_is_for_the_user_to_say(root, heading, labels):
         read(root)
     assert sides(read(root, label="folder"))[0] == PETS
     assert set(sides(read(root, label=heading.upper()))[0]) == set(labels.split())
+
+
+def test_measurements_beside_folders_are_not_passed_over(root):
+    files = expand("cam{1,2}/{0..3}.jpg")
+    lines = [f"{file},{n / 7}" for n, file in enumerate(files)]
+    sheet(lay(root, " ".join(files)) / "labels.csv", "file,weight", lines)
+    with pytest.raises(WidthtuneError, match="--label weight"):
+        read(root)
 
 
 def test_tables_about_other_things_change_nothing(root):

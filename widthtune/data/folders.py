@@ -10,7 +10,15 @@ from widthtune.data.listing import Listing, folder_of, last_part, lineage, stem_
 from widthtune.data.masks import look_like_masks
 from widthtune.data.reading import MASK, NO_SPLIT, UNREAD_KIND, Reading, unread
 from widthtune.data.source import FOLDER, SkippedFile, some
-from widthtune.data.words import HELD_OUT, THINGS, is_storage, plain_split, split_of, words
+from widthtune.data.words import (
+    HELD_OUT,
+    THINGS,
+    is_storage,
+    plain_split,
+    split_in,
+    split_of,
+    words,
+)
 from widthtune.errors import WidthtuneError
 
 _REMEDY = "Put the images in one folder per class, or put a CSV file of their labels beside them."
@@ -67,7 +75,7 @@ def read_folders(listing: Listing, masks: set[str], name: str, as_they_are: bool
 
 def group_folders(images: Collection[str]) -> dict[str, str]:
     """Folders such as `patient_07` or `video3` below the class are groups."""
-    things = {}
+    things: dict[str, str] = {}
     for folder in set(map(folder_of, images)):
         for part in folder.split("/")[1:]:
             if (said := words(part)) and said[0] in THINGS and said[-1].isdigit():
@@ -86,6 +94,7 @@ class _Reader:
     def read(self) -> Reading:
         top = _tree(self.listing, self.masks).unwrapped()
         if train := self._training_split(top):
+            self.splits = dict.fromkeys(train.walk(), "train")
             classes = self._read_classes(train.unwrapped())
             self._read_held_out([f for f in top.inside if split_of(f.name) in HELD_OUT], classes)
         else:
@@ -105,8 +114,8 @@ class _Reader:
         others = [folder for folder in top.inside if folder not in named]
         if not train:
             plain = {plain_split(folder.name) for folder in named} - {None}
-            roles = {split_of(folder.name) for folder in named}
-            split = len(plain) > 1 or (len(roles) > 1 and len(named) > len(others))
+            roles = [role for folder in top.inside if (role := split_in(folder.name))]
+            split = len(plain) > 1 or (len(set(roles)) > 1 and len(roles) > len(top.inside) / 2)
             if split and not self.as_they_are:
                 raise WidthtuneError(
                     f"{self.name} has splits ({_names(top.inside)}), but no training split with "
@@ -273,7 +282,7 @@ def _splits_are_inside(folders: list[_Folder]) -> bool:
 
 def _class_like(folder: _Folder) -> Iterator[_Folder]:
     """The nearest folders inside that are no split, store or group."""
-    for inner in folder.inside:
+    for inner in folder.unwrapped().inside:
         if split_of(inner.name) or is_storage(inner.name):
             yield from _class_like(inner)
         elif "".join(words(inner.name)[:1]) not in THINGS:

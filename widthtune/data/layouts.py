@@ -29,10 +29,9 @@ def read_path(path: Path, name: str, options: ReadOptions, part: str | None = No
     if given and not listing.images and _BESIDE_IMAGES.fullmatch(path.parent.name):
         listing = list_files(path.parents[1])
     find = Finder(listing, find_masks(listing))
-    notes: list[str] = []
     if given:
         table = path.relative_to(listing.root).as_posix()
-        tables = given_tables(table, find, options.encoding, alone=part is not None)
+        tables, notes = given_tables(table, find, options.encoding, alone=part is not None)
     else:
         tables, notes = find_tables(find, options.encoding)
     if part == "val":

@@ -31,7 +31,7 @@ def choose_labels(
         return {}
     best = max(rows.candidates[0].sign for rows in tables)
     leading = [rows for rows in tables if rows.candidates[0].sign == best]
-    if any(_is_called_labels(rows) for rows in leading):
+    if any(_is_called_labels(rows) or rows.table.split == "train" for rows in leading):
         leading = [rows for rows in leading if rows.table.split or _is_called_labels(rows)]
     if folders and len(set(folders.labels.values())) > 1:
         if best == Sign.NOTHING_ELSE:
@@ -96,7 +96,7 @@ def _folders_win(tables: Sequence[Rows], folders: Reading, sign: Sign) -> bool:
             return not sure or len(columns) > 1 or all(map(is_number, set(labels)))
     if sure and not any(_may_be_either(heading, pairs) for heading, pairs in columns.items()):
         return False
-    if sign < Sign.HEADING:
+    if sign < Sign.HEADING and not any(map(_is_called_labels, tables)):
         columns = {h: pairs for h, pairs in columns.items() if not few and _may_be_classes(pairs)}
     if not columns:
         return True

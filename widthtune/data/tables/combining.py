@@ -90,7 +90,7 @@ def _splits(
     present = set(stated.values())
     if present.isdisjoint(HELD_OUT):
         return {**by_folder, **{f: s for f, s in stated.items() if s == NO_SPLIT}}, repeated
-    splits = {file: split for file, split in by_folder.items() if split in HELD_OUT} | stated
+    splits = {**by_folder, **stated}
     if "train" in present:
         splits |= {file: NO_SPLIT for file in labels if file not in splits}
     return splits, repeated

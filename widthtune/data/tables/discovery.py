@@ -28,18 +28,26 @@ def find_tables(find: Finder, encoding: str | None) -> tuple[list[Table], list[s
     return tables, notes
 
 
-def given_tables(name: str, find: Finder, encoding: str | None, alone: bool) -> list[Table]:
+def given_tables(
+    name: str, find: Finder, encoding: str | None, alone: bool
+) -> tuple[list[Table], list[str]]:
     """The user's table and, unless it is to stand `alone`, the `test.csv` beside a `train.csv`."""
     if not (table := read_table(name, find, encoding)):
         raise WidthtuneError(
             f"{name} names no image in {find.listing.root}. Put it beside or above the images, "
             "which must be of a kind that is read, such as JPEG, PNG or TIFF."
         )
-    if alone or split_in(stem_of(name)) != "train":
-        return [table]
-    beside = (other for other in find.listing.others if folder_of(other) == folder_of(name))
-    held_out = (n for n in beside if _may_be_table(n) and split_in(stem_of(n)) in HELD_OUT)
-    return [table, *filter(None, (read_table(other, find, encoding) for other in held_out))]
+    split = split_in(stem_of(name))
+    if alone or split in HELD_OUT:
+        return [table], []
+    beside = (n for n in find.listing.others if folder_of(n) == folder_of(name) and n != name)
+    splits = {n: split_in(stem_of(n)) for n in beside if _may_be_table(n)}
+    if split == "train":
+        held_out = (read_table(n, find, encoding) for n in splits if splits[n] in HELD_OUT)
+        return [table, *filter(None, held_out)], []
+    if others := [n for n in splits if splits[n] in HELD_OUT or "split" in last_part(n).lower()]:
+        return [table], [f"Not used: {some(others)}. To use it too, give the folder as --data."]
+    return [table], []
 
 
 def _may_be_table(name: str) -> bool:

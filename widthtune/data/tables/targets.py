@@ -112,7 +112,9 @@ def spellings(counts: Counter[str], as_typed: bool) -> tuple[dict[str, str], lis
     alike = defaultdict(list)
     for label, _ in counts.most_common():
         alike[label if as_typed else _loose(label)].append(label)
-    names, merged, apart = {}, [], []
+    names: dict[str, str] = {}
+    merged: list[str] = []
+    apart: list[str] = []
     for labels in alike.values():
         forms = {_tidy(label) for label in labels}
         one = len(forms) == 1 or (len(alike) > 1 and all(map(_is_ordinary, forms)))
