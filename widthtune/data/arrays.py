@@ -50,9 +50,12 @@ def read_objects(data: Any, val: Any, options: ReadOptions) -> Source:
         notes.append(f"The {split} split has no labels, so it can't validate.")
 
     named = {n: label for _, names, labels in parts for n, label in zip(names, labels, strict=True)}
-    tables = [(Table("", (), Column("", ()), rows.columns, b""), names) for rows, names, _ in parts]
     groups: dict[str, str] = {}
-    if options.group != NO_GROUP:
+    if train.columns and options.group != NO_GROUP:
+        tables = [
+            (Table("", (), Column("", ()), rows.columns, absent=[], undecoded=b""), names)
+            for rows, names, _ in parts
+        ]
         labelled = {name: label for name, label in named.items() if label is not None}
         groups, found = read_groups(tables, labelled, options.group)
         notes += found
