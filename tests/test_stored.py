@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import widthtune
-from widthtune.search.study import History
+from widthtune.search.sampler import recorded
 
 from samples import CLASSES, picture, tiny
 
@@ -20,8 +20,8 @@ def test_a_result_and_its_study(tmp_path):
     assert (result.width, result.resolution, len(result.trials[0].layers)) == (0.125, 64, 17)
     folder = shutil.copytree(STORED, tmp_path / "copy")
     backend = optuna.storages.journal.JournalFileBackend(str(folder / "study.journal"))
-    (name,) = optuna.get_all_study_names(optuna.storages.JournalStorage(backend))
-    assert tuple(History(folder, name, None).trials()) == result.trials
+    study = optuna.load_study(study_name=None, storage=optuna.storages.JournalStorage(backend))
+    assert tuple(recorded(study.trials)) == result.trials
 
 
 def test_a_trained_model():
@@ -32,7 +32,7 @@ def test_a_trained_model():
 
 @pytest.mark.parametrize(
     ("content", "message"),
-    [('{"format": 2}', "Upgrade"), ('{"form', "can't be read"), ('{"format": 1}', "damaged")],
+    [('{"format": 3}', "Upgrade"), ('{"form', "can't be read"), ('{"format": 1}', "damaged")],
 )
 def test_newer_and_damaged_files(tmp_path, content, message):
     (tmp_path / "result.json").write_text(content)

@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 
 from widthtune.data.opening import open_source
-from widthtune.data.source import ReadOptions
+from widthtune.settings import ReadOptions
 
 
 def _png(pixels):

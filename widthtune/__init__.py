@@ -1,4 +1,4 @@
-"""How wide an image model should be, and at what resolution to run it."""
+"""How wide and deep an image model should be, and at what resolution to run it."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from widthtune.saturation.tracker import SaturationTracker
     from widthtune.search.recommend import recommend
     from widthtune.search.result import Recommendation
-    from widthtune.search.your_study import record_profile, seed_study
+    from widthtune.search.your_study import SizeSampler, record_profile, seed_study
     from widthtune.trained.inspection import inspect
     from widthtune.training.full import train
     from widthtune.training.saved import load
@@ -28,6 +28,7 @@ _HOMES = {
     "Projection": "saturation.projection",
     "Recommendation": "search.result",
     "SaturationTracker": "saturation.tracker",
+    "SizeSampler": "search.your_study",
     "Tail": "saturation.profile",
     "create_model": "models.builder",
     "eigenspaces": "saturation.projection",
@@ -50,6 +51,7 @@ __all__ = [
     "Projection",
     "Recommendation",
     "SaturationTracker",
+    "SizeSampler",
     "Tail",
     "WidthtuneError",
     "create_model",

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
@@ -17,7 +17,7 @@ from widthtune.files import replace_file, writing
 
 T = TypeVar("T")
 
-FORMAT = 1
+FORMAT = 2
 SETTINGS = "settings.json"
 _RESULTS = (".json", ".safetensors")
 _PROGRESS = (".journal", ".pt")
@@ -66,17 +66,41 @@ def folder_name(settings: Mapping[str, Any], *words: object) -> str:
     return re.sub(r"[^\w.]+", "-", "-".join((*stems, digest)))
 
 
+def check_claim(
+    folder: Path,
+    settings: Mapping[str, Any],
+    worthless: Callable[[Path], bool],
+    follows: Mapping[str, Sequence[str]],
+) -> bool:
+    """Whether `folder` belongs to these settings. Raises if it holds work that belongs to others.
+
+    `worthless` tells which of the job's own files record nothing but failure. A setting is not
+    named as changed if one that it `follows` is.
+    """
+    files = sorted(path for path in folder.glob("*") if path.name != SETTINGS)
+    if not (folder / SETTINGS).exists():
+        if theirs := [path.name for path in files if path.suffix in _RESULTS]:
+            raise WidthtuneError(f"{folder} holds {theirs[0]} already. Choose another --out.")
+        return False
+    saved, ours = read_json(folder / SETTINGS), json.loads(json.dumps(settings))
+    changed = [key for key in saved | ours if key != "format" and saved.get(key) != ours.get(key)]
+    if changed and any(p.suffix in _RESULTS + _PROGRESS and not worthless(p) for p in files):
+        causes = [key for key in changed if not set(follows.get(key, ())) & set(changed)]
+        raise WidthtuneError(
+            f"{folder} holds a run with other settings ({', '.join(causes)}), and is left as it "
+            "is. Choose another --out, or leave it out."
+        )
+    return not changed
+
+
 @contextmanager
 def claim(
     folder: Path,
     settings: Mapping[str, Any],
     worthless: Callable[[Path], bool] = lambda path: False,
+    follows: Mapping[str, Sequence[str]] | None = None,
 ) -> Iterator[None]:
-    """Hold `folder` for one job. Once it holds work, only the same settings may take it up again.
-
-    `worthless` tells which of the job's own files record nothing but failure.
-    """
-    settings = json.loads(json.dumps(settings))
+    """Hold `folder` for one job. Once it holds work, only the same settings may take it again."""
     with writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
         try:
@@ -86,18 +110,6 @@ def claim(
                 f"Another run is using {folder}. Wait for it, or choose another --out."
             ) from None
     with lock:
-        files = sorted(path for path in folder.iterdir() if path.name != SETTINGS)
-        if not (folder / SETTINGS).exists():
-            if theirs := [path.name for path in files if path.suffix in _RESULTS]:
-                raise WidthtuneError(f"{folder} holds {theirs[0]} already. Choose another --out.")
-            write_json(folder / SETTINGS, settings)
-        saved = read_json(folder / SETTINGS)
-        del saved["format"]
-        if changed := [key for key in saved | settings if saved.get(key) != settings.get(key)]:
-            if any(path.suffix in _RESULTS + _PROGRESS and not worthless(path) for path in files):
-                raise WidthtuneError(
-                    f"{folder} holds a run with other settings ({', '.join(changed)}), and is left "
-                    "as it is. Choose another --out, or leave it out."
-                )
+        if not check_claim(folder, settings, worthless, follows or {}):
             write_json(folder / SETTINGS, settings)
         yield

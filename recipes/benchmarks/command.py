@@ -18,8 +18,8 @@ from widthtune.models.builder import Builder
 from widthtune.models.catalogue import find_family
 from widthtune.report.recommendation import recommendation_report
 from widthtune.report.text import console
-from widthtune.training.full import Schedule
-from widthtune.training.recipe import Recipe
+from widthtune.settings import Schedule
+from widthtune.training.recipe import Recipe, full_steps
 from widthtune.training.trial import Run, make_trainer
 
 from machine import REPORTS, append_row, processor, recommend
@@ -32,7 +32,9 @@ def stock_training_seconds():
     trainer = make_trainer(Builder(find_family("resnet18"), 10), images, run, torch.device("cpu"))
     trainer.train(lambda: ticks.append(time.perf_counter()))
     return (
-        (ticks[-1] - ticks[1]) / (len(ticks) - 2) * Schedule().steps(len(images.train.rows), False)
+        (ticks[-1] - ticks[1])
+        / (len(ticks) - 2)
+        * full_steps(Schedule(), len(images.train.rows), False)
     )
 
 

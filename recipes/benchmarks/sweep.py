@@ -28,9 +28,9 @@ from widthtune.models.catalogue import find_family
 from widthtune.models.cost import count_params
 from widthtune.models.variant import Variant
 from widthtune.saturation.relevance import correct
-from widthtune.training.full import Schedule
+from widthtune.settings import Schedule
 from widthtune.training.hardware import seeded
-from widthtune.training.recipe import SAMPLE, SHORT_STEPS, Recipe, peak_rate
+from widthtune.training.recipe import SAMPLE, SHORT_STEPS, Recipe, full_steps, peak_rate
 from widthtune.training.trial import Run, make_trainer, measure
 
 from machine import REPORTS, append_row, processor
@@ -71,7 +71,9 @@ def train(job):
     pair, (builder, images) = PAIRS[job.pair], setting(job.pair)
     model, device = builder.build(job.cell), torch.device("cpu")
     full, optimizer = job.recipe not in SHORT, "sgd" if job.recipe == "sgd" else "adamw"
-    steps = SHORT.get(job.recipe) or Schedule(pair.epochs).steps(len(images.train.rows), False)
+    steps = SHORT.get(job.recipe) or full_steps(
+        Schedule(pair.epochs), len(images.train.rows), False
+    )
     recipe = Recipe(steps, peak_rate(model, False, full, optimizer), optimizer)
     probed = None if full or job.cell.cut or job.recipe == "short" else pair.cuts
     curve, start = [], time.process_time()

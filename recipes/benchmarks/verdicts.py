@@ -19,7 +19,7 @@ advised = {
     if row["method"] == "widthtune" and not row["max_macs"]
 }
 rows = []
-for grid in filter(lambda grid: grid.classic, map(Grid, PAIRS)):
+for grid in filter(lambda grid: grid.full_convolutions, map(Grid, PAIRS)):
     for size, accuracy in grid.truth.items():
         wider = [s for s in grid.sizes if s.resolution == size.resolution and s.width > size.width]
         saturation = mean(grid.full[size], "mean_saturation")

@@ -11,8 +11,8 @@ from widthtune.data.batches import Batches
 from widthtune.data.images import prepare
 from widthtune.data.opening import open_source
 from widthtune.data.preprocess import Preprocess
-from widthtune.data.source import ReadOptions
 from widthtune.records import plain, typed
+from widthtune.settings import ReadOptions
 
 from samples import CLASSES, QUICK, tiny, write_classes
 

@@ -8,23 +8,17 @@ from typer import Argument, Option
 
 import widthtune
 from widthtune.cli import options as flag
+from widthtune.cli.options import flags
 from widthtune.cli.output import Stopped, given, show, working
+from widthtune.settings import INSPECT, RECOMMEND, TRAIN, ReadOptions, Setup
 
 app = typer.Typer(
-    help="How wide an image model should be, and at what resolution to run it.",
+    help="How wide and deep an image model should be, and at what resolution to run it.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-
-
-def _budget(text: str) -> Any:
-    return Option(help=text, rich_help_panel=flag.BUDGET)
-
-
-def _scale(text: str) -> Any:
-    return Option(help=text, rich_help_panel=flag.SCALE)
 
 
 def _show_recommendation(result: Any, as_json: bool) -> None:
@@ -34,71 +28,11 @@ def _show_recommendation(result: Any, as_json: bool) -> None:
 
 
 @app.command()
+@flags(*RECOMMEND)
 def recommend(
-    model: flag.Model,
-    data: flag.Data,
-    widths: Annotated[str | None, Option(help="Such as 0.25,0.5,1. Default: 1/8 to 2.")] = None,
-    resolutions: Annotated[
-        str | None, Option(help="Such as 64,128. Default: 32 px to the model's own.")
-    ] = None,
-    max_params: Annotated[str | None, _budget("The most parameters, such as 3M.")] = None,
-    max_macs: Annotated[
-        str | None, _budget("The most multiply-adds an image, such as 200M.")
-    ] = None,
-    max_latency: Annotated[
-        str | None, _budget("The longest a batch may take here, such as 5ms.")
-    ] = None,
-    latency_batch: Annotated[int | None, _budget("Images in that batch. Default: 1.")] = None,
-    tolerance: Annotated[
-        float | None,
-        _budget("With no limit set: points to give up for a cheaper size. Default: 1."),
-    ] = None,
-    time: Annotated[str | None, _budget("Stop searching after this long, such as 10m.")] = None,
-    steps: Annotated[
-        int | None, Option(help="Steps in a short run. The band assumes the default, 300.")
-    ] = None,
-    pretrained: flag.Pretrained = False,
-    val: flag.Val = None,
-    label: flag.Label = None,
-    group: flag.Group = None,
-    encoding: flag.Encoding = None,
-    target: flag.Target = None,
-    fit: flag.Fit = None,
-    flip: flag.Flip = None,
-    shift: flag.Shift = None,
-    verify: Annotated[
-        bool,
-        Option(
-            "--verify",
-            help="Also train the advice and the stock size in full.",
-            rich_help_panel=flag.FULL,
-        ),
-    ] = False,
-    epochs: flag.Epochs = None,
-    optimizer: flag.Optimizer = None,
-    lr: flag.Rate = None,
-    batch_size: flag.BatchSize = None,
-    seed: flag.Seed = None,
-    device: flag.Device = None,
-    out: flag.Out = None,
-    storage: Annotated[
-        str | None, _scale("An Optuna storage URL. Default: a file in --out.")
-    ] = None,
-    sweep: Annotated[
-        bool,
-        Option(
-            "--sweep",
-            help="Run every size, not the few that the search picks.",
-            rich_help_panel=flag.SCALE,
-        ),
-    ] = False,
-    workers: Annotated[
-        int | None, _scale("Start a local Dask cluster of this many workers.")
-    ] = None,
-    scheduler: Annotated[str | None, _scale("Join the Dask cluster at this address.")] = None,
-    as_json: flag.Json = False,
+    model: flag.Model, data: flag.Data, as_json: flag.Json = False, **keywords: Any
 ) -> None:
-    """Advise on a width and a resolution, from a few short runs."""
+    """Advise on a width, a resolution and where the network ends, from a few short runs."""
     arguments = given(locals())
     try:
         with working() as progress:
@@ -111,6 +45,7 @@ def recommend(
 
 
 @app.command()
+@flags(*TRAIN)
 def train(
     directory: Annotated[
         Path | None, Argument(help="A search's folder: train the size that it advised.")
@@ -120,26 +55,11 @@ def train(
     width: flag.Width = None,
     resolution: flag.Resolution = None,
     cut: flag.Cut = None,
-    pretrained: flag.Pretrained = False,
-    val: flag.Val = None,
-    label: flag.Label = None,
-    group: flag.Group = None,
-    encoding: flag.Encoding = None,
-    target: flag.Target = None,
-    fit: flag.Fit = None,
-    flip: flag.Flip = None,
-    shift: flag.Shift = None,
-    epochs: flag.Epochs = None,
-    optimizer: flag.Optimizer = None,
-    lr: flag.Rate = None,
-    batch_size: flag.BatchSize = None,
-    seed: flag.Seed = None,
-    device: flag.Device = None,
-    out: flag.Out = None,
     as_json: flag.Json = False,
+    **keywords: Any,
 ) -> None:
     """Train one size in full, and save it for widthtune.load."""
-    arguments = given({**locals(), "pretrained": pretrained or None}, "directory")
+    arguments = given(locals(), "directory")
     with working() as progress:
         if directory:
             trained = widthtune.Recommendation.load(directory).train(**arguments, progress=progress)
@@ -153,13 +73,13 @@ def train(
 
 
 @app.command()
+@flags(*INSPECT)
 def inspect(
     model: flag.Model,
     data: flag.Data,
     checkpoint: Annotated[
         Path | None, Option(help="A state dict, a safetensors file, or a folder from `train`.")
     ] = None,
-    pretrained: flag.Pretrained = False,
     width: flag.Width = None,
     resolution: flag.Resolution = None,
     mean: Annotated[
@@ -175,16 +95,8 @@ def inspect(
         bool, Option("--probes", help="Fit a logistic regression to each layer.")
     ] = False,
     steps: Annotated[int | None, Option(help="Steps to train, if no weights are given.")] = None,
-    val: flag.Val = None,
-    label: flag.Label = None,
-    group: flag.Group = None,
-    encoding: flag.Encoding = None,
-    target: flag.Target = None,
-    fit: flag.Fit = None,
-    flip: flag.Flip = None,
-    seed: flag.Seed = None,
-    device: flag.Device = None,
     as_json: flag.Json = False,
+    **keywords: Any,
 ) -> None:
     """Show one model's saturation, tails and receptive fields, with a diagnosis."""
     arguments = given(locals())
@@ -196,22 +108,18 @@ def inspect(
 
 
 @app.command()
+@flags(Setup, ReadOptions, without=("pretrained", "seed", "device"))
 def data(
     data: Annotated[str, Argument(help=flag.DATA_HELP)],
-    val: flag.Val = None,
-    label: flag.Label = None,
-    group: flag.Group = None,
-    encoding: flag.Encoding = None,
-    target: flag.Target = None,
     as_json: flag.Json = False,
+    **keywords: Any,
 ) -> None:
     """Show what is read from a data set: classes, counts, sizes and skipped files."""
     from widthtune.data.opening import summarise
-    from widthtune.data.source import ReadOptions
     from widthtune.report.data import data_report
 
     with working() as progress:
-        summary = summarise(data, val, progress, ReadOptions(label, group, encoding, target))
+        summary = summarise(data, keywords["val"], progress, ReadOptions.among(keywords))
     show(lambda: data_report(summary), summary.to_dict, as_json)
 
 

@@ -45,4 +45,5 @@ def show(report: Callable[[], RenderableType], record: Callable[[], Any], as_jso
 
 def given(arguments: dict[str, Any], *without: str) -> dict[str, Any]:
     """The flags that were typed, so that defaults are set in one place: the Python API."""
-    return {k: v for k, v in arguments.items() if v is not None and k not in ("as_json", *without)}
+    flags, ours = arguments | arguments["keywords"], ("as_json", "keywords", *without)
+    return {name: value for name, value in flags.items() if value is not None and name not in ours}

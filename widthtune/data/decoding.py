@@ -14,10 +14,11 @@ import torch
 
 from widthtune.data import cache
 from widthtune.data.likeness import near_copies
-from widthtune.data.pictures import THUMBNAIL, Fit, Picture, Unreadable, decode, original_shape
+from widthtune.data.pictures import THUMBNAIL, Picture, Unreadable, decode, original_shape
 from widthtune.data.ranges import BYTES, ValueRange, quantiles, range_of_arrays, range_of_files
 from widthtune.data.source import Item
 from widthtune.progress import Progress
+from widthtune.settings import Fit
 
 DECODER_VERSION = 3
 _CHUNK = 256

@@ -9,7 +9,6 @@ import numpy as np
 
 from widthtune.data import cache
 from widthtune.data.decoding import Decoded, array_range, decode_all, usual_shape
-from widthtune.data.pictures import Fit
 from widthtune.data.preprocess import Preprocess
 from widthtune.data.ranges import ValueRange
 from widthtune.data.sides import Plan, Sides, plan_sides, settle
@@ -17,6 +16,7 @@ from widthtune.data.source import MOST_CLASSES, Item, SkippedFile, Source
 from widthtune.data.summary import Summary, copies_across, copy_sets
 from widthtune.errors import WidthtuneError
 from widthtune.progress import Progress, silent
+from widthtune.settings import Fit
 
 MOST_UNREADABLE = 0.2
 FEW_UNREADABLE = 10

@@ -13,9 +13,10 @@ from widthtune.data.images import Summary, prepare
 from widthtune.data.layouts import check_options, read_path
 from widthtune.data.named import NAMED, read_named
 from widthtune.data.reading import Reading, assemble
-from widthtune.data.source import UNSETTLED, ReadOptions, Source
+from widthtune.data.source import Source
 from widthtune.errors import WidthtuneError
 from widthtune.progress import Progress, silent
+from widthtune.settings import UNSETTLED, ReadOptions
 
 NAMES = ("demo", *NAMED)
 TARGETS = ("class", "tags", "number")

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import pi_heif
@@ -15,8 +15,7 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 from widthtune.data.bands import deep_values, has_bands, read_bands
 from widthtune.data.ranges import ValueRange, quantiles
 from widthtune.errors import first_line
-
-Fit = Literal["crop", "pad", "stretch"]
+from widthtune.settings import Fit
 
 MOST_PIXELS = 178_000_000  # Pillow's own refusal begins just above
 THUMBNAIL = 32

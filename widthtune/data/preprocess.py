@@ -10,9 +10,10 @@ from torch import Tensor
 from torch.nn import functional
 
 from widthtune.data.bands import channels_last
-from widthtune.data.pictures import Fit, Unreadable, decode
+from widthtune.data.pictures import Unreadable, decode
 from widthtune.data.ranges import BYTES, UNIT, ValueRange
 from widthtune.errors import WidthtuneError
+from widthtune.settings import Fit
 
 
 @dataclass(frozen=True)

@@ -18,19 +18,6 @@ class Item(NamedTuple):
 
 
 @dataclass(frozen=True)
-class ReadOptions:
-    """What the user has settled where the data can be read in more than one way."""
-
-    label: str | None = None
-    group: str | None = None
-    encoding: str | None = None
-    target: str | None = None
-
-
-UNSETTLED = ReadOptions()
-
-
-@dataclass(frozen=True)
 class SkippedFile:
     name: str
     reason: str

@@ -1,18 +1,18 @@
-"""The sizes to choose from, and what is known of them before any training."""
+"""The variants to choose from, and what is known of them before any training."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from widthtune.models.receptive_field import ReceptiveField
+from widthtune.models.variant import Variant
+from widthtune.training.recipe import SHORT_STEPS
 
 
-class Size(NamedTuple):
-    width: float
-    resolution: int
-
-    def __str__(self) -> str:
-        return f"width {self.width:g} at {self.resolution} px"
+@dataclass(frozen=True)
+class Cost(Variant):
+    params: int
+    macs: int
+    latency: float | None  # seconds for one batch; None until it is timed
 
 
 @dataclass(frozen=True)
@@ -23,42 +23,58 @@ class Budget:
     latency_batch: int = 1
 
     def __bool__(self) -> bool:
-        return any((self.params, self.macs, self.latency))
+        return bool(self.limits)
+
+    @property
+    def limits(self) -> dict[str, float]:
+        given = {"params": self.params, "macs": self.macs, "latency": self.latency}
+        return {name: limit for name, limit in given.items() if limit}
+
+    def share(self, cost: Cost) -> float:
+        """How much of its tightest limit is used, by the measures that have been taken."""
+        used = ((getattr(cost, name) or 0) / limit for name, limit in self.limits.items())
+        return max(used, default=0)
 
 
 @dataclass(frozen=True)
 class Space:
-    """`sizes` are within the budget. `macs` may build a model, so is asked only when needed."""
+    """`variants` are within the budget. `macs` may build a model, so is asked only when needed."""
 
-    sizes: tuple[Size, ...]
-    macs: Callable[[Size], int]
+    variants: tuple[Variant, ...]
+    macs: Callable[[Variant], int]
     classes: int
     side: int  # of the images as they come
     fields: Mapping[str, ReceptiveField] = field(default_factory=dict)
+    cuts: Mapping[str, frozenset[str]] = field(default_factory=dict)  # the layers that each keeps
     tolerance: float = 1.0  # in points of accuracy
     budgeted: bool = False
     pretrained: bool = False
-    classic: bool = True  # full convolutions with BatchNorm, as the band was measured on
+    full_convolutions: bool = True  # with BatchNorm, as the band was measured on
     use_saturation: bool = True
+    steps: int | None = None  # of a short run, if the user set them
+    usual_steps: int = SHORT_STEPS
+    training: float = 1.0  # the planned training's length, over that of the shortest full one
 
     @property
     def widths(self) -> list[float]:
-        return sorted({size.width for size in self.sizes})
+        return sorted({variant.width for variant in self.variants})
 
     @property
     def resolutions(self) -> list[int]:
-        return sorted({size.resolution for size in self.sizes})
+        return sorted({variant.resolution for variant in self.variants})
 
     @property
-    def steered(self) -> bool:
+    def tails_apply(self) -> bool:
         """Tails and receptive fields speak for convolutional networks trained from scratch."""
         return self.use_saturation and bool(self.fields) and not self.pretrained
-
-    @property
-    def banded(self) -> bool:
-        return self.steered and self.classic
 
     @property
     def reach(self) -> int:
         """The pixels that the deepest units see along their narrowest path."""
         return max((field.smallest for field in self.fields.values()), default=0)
+
+    def depth(self, cut: str | None) -> float:
+        return float("inf") if cut is None else len(self.cuts[cut])
+
+    def cuts_before(self, cut: str | None) -> tuple[str, ...]:
+        return tuple(other for other in self.cuts if self.depth(other) < self.depth(cut))

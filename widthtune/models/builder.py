@@ -18,6 +18,7 @@ from widthtune.models.rehearsal import rehearsal
 from widthtune.models.scaling import Scaler, check_width, refusal
 from widthtune.models.sizing import Unscalable
 from widthtune.models.variant import Variant
+from widthtune.settings import cut_name
 
 SMALLEST, LARGEST = 8, 2048
 _MOST_KEPT_PARAMS = 80e6
@@ -215,9 +216,9 @@ def create_model(
     family = find_family(name, pretrained)
     builder = Builder(family, num_classes, channels, pretrained)
     side = family.resolution if resolution is None else resolution
-    variant, stock = Variant(width, side, cut=cut), Builder(family, None, channels)
+    variant, stock = Variant(width, side, cut=cut_name(cut)), Builder(family, None, channels)
     if pretrained and (
-        cut or (num_classes and num_classes != stock.outputs(stock.sample(variant), side))
+        variant.cut or (num_classes and num_classes != stock.outputs(stock.sample(variant), side))
     ):
         return builder.for_training(variant)  # the weights come with no classifier for this
     return builder.build(variant)

@@ -32,7 +32,7 @@ class _UpTo(fx.Tracer):
     def is_leaf_module(self, m: nn.Module, module_qualified_name: str) -> bool:
         return not self.cut.startswith(f"{module_qualified_name}.")
 
-    def call_module(self, m: nn.Module, *rest: Any) -> Any:  # type: ignore[override]
+    def call_module(self, m: nn.Module, *rest: Any) -> Any:
         output = super().call_module(m, *rest)
         if self.path_of_module(m) == self.cut:
             raise _Reached(output)
@@ -56,10 +56,10 @@ def _trace(model: nn.Module, end: Call, training: bool) -> fx.GraphModule:
     try:
         tracer.trace(root)
     except _Reached as reached:
-        pooled = end.pool(reached.args[0]).node
+        pooled: Any = end.pool(reached.args[0])
     graph, nodes = fx.Graph(), dict[fx.Node, fx.Node]()  # a new graph holds no class of ours
     graph.graph_copy(tracer.graph, nodes)
-    graph.output(nodes[pooled])
+    graph.output(nodes[pooled.node])
     traced = fx.GraphModule(root, graph, f"Cut{type(model).__name__}")
     traced.graph.eliminate_dead_code()  # auxiliary heads
     traced.delete_all_unused_submodules()

@@ -1,7 +1,7 @@
 """Where a network could end: its stages, found from one forward pass."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.jit import ScriptModule
 
-from widthtune.flow import CONVOLUTIONS, LAYERS, evaluating, tensors
+from widthtune.flow import CONVOLUTIONS, LAYERS, call_name, evaluating, tensors
 
 Key = TypeVar("Key")
 
@@ -96,6 +96,17 @@ def pooled_outputs(model: nn.Module, ends: Mapping[Key, Call]) -> Iterator[dict[
             module = model.get_submodule(end.name)
             hooks.enter_context(module.register_forward_hook(partial(keep, key)))
         yield found
+
+
+def kept_layers(
+    model: nn.Module, example: Tensor, cuts: Iterable[str]
+) -> dict[str, frozenset[str]]:
+    """The layers that run before each cut, under the names that a profile gives them."""
+    calls, counts = record_calls(model, example).walk(), Counter[str]()
+    layers = [c for c in calls if isinstance(model.get_submodule(c.name), LAYERS)]
+    names = [call_name(layer.name, counts) for layer in layers]
+    stops = {call.name: call.stop for call in calls}
+    return {cut: frozenset(names[: stops[cut]]) for cut in cuts}
 
 
 def _blocks(call: Call, layers: int) -> list[Call]:

@@ -7,7 +7,7 @@ from rich.console import Group, RenderableType
 from widthtune.data.source import some
 from widthtune.data.summary import Summary
 from widthtune.report.text import bullets, literal, section, table
-from widthtune.training.task import Augmentation
+from widthtune.settings import Augmentation
 
 LONG = 1.5
 MOST_SETS = 20

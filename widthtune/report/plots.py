@@ -24,19 +24,27 @@ def _axes(height: float = 3.4) -> tuple[Figure, Axes]:
 
 
 def _scored(result: Recommendation) -> list[Trial]:
-    return [trial for trial in result.trials if not trial.failure]
+    """Those of the greatest length, as only they can be compared."""
+    scored = [trial for trial in result.trials if not trial.failure]
+    return [trial for trial in scored if trial.steps == max(other.steps for other in scored)]
+
+
+def _plain(text: str) -> str:
+    """Matplotlib would read a module's name between dollars as a formula."""
+    return text.replace("$", r"\$")
 
 
 def accuracy_plot(result: Recommendation) -> Figure:
     figure, axes = _axes()
     trials = _scored(result)
-    for side in sorted({trial.resolution for trial in trials}):
+    for side, cut in sorted({(trial.resolution, trial.cut or "") for trial in trials}):
         line = sorted(
-            (t.macs, t.balanced_accuracy or 0, t.width) for t in trials if t.resolution == side
+            (t.macs, t.balanced_accuracy or 0, t.width)
+            for t in trials
+            if (t.resolution, t.cut or "") == (side, cut)
         )
-        axes.plot(
-            [point[0] for point in line], [point[1] for point in line], "o-", label=f"{side} px"
-        )
+        label = _plain(f"{side} px{f', cut after {cut}' * bool(cut)}")
+        axes.plot(*[*zip(*line, strict=True)][:2], "s--" if cut else "o-", label=label)
         for macs, accuracy, width in line:
             axes.annotate(
                 f"×{width:g}",
@@ -47,7 +55,7 @@ def accuracy_plot(result: Recommendation) -> Figure:
                 size=8,
             )
     axes.axvline(result.macs, color=RED, linestyle=":", label="advice")
-    chosen = [t for t in trials if (t.width, t.resolution) == (result.width, result.resolution)]
+    chosen = [t for t in trials if t.variant == result.choice.variant]
     axes.scatter(
         [t.macs for t in chosen],
         [t.balanced_accuracy or 0 for t in chosen],
@@ -75,7 +83,7 @@ def saturation_map(result: Recommendation) -> Figure:
     widths = sorted({result.width, *(trial.width for trial in trials)})
     sides = sorted({result.resolution, *(trial.resolution for trial in trials)})
     grid = np.full((len(widths), len(sides)), np.nan)
-    for trial in trials:
+    for trial in sorted(trials, key=lambda trial: trial.cut == result.cut):
         grid[widths.index(trial.width), sides.index(trial.resolution)] = trial.mean_saturation
     stops = [
         (0, "#9dc0ee"),
@@ -86,7 +94,9 @@ def saturation_map(result: Recommendation) -> Figure:
     colours = LinearSegmentedColormap.from_list(
         "band", [*stops, (BAND[1] + 1e-3, "#fdeccb"), (1, AMBER)]
     )
-    image = axes.pcolormesh(grid, cmap=colours, vmin=0, vmax=1, edgecolors="white")
+    image = axes.pcolormesh(
+        grid, cmap=colours if result.band_applies else "Wistia", vmin=0, vmax=1, edgecolors="white"
+    )
     for (row, column), mean in np.ndenumerate(grid):
         text, colour = ("not run", "grey") if np.isnan(mean) else (f"{mean:.0%}", "black")
         axes.text(column + 0.5, row + 0.5, text, ha="center", va="center", color=colour)
@@ -101,20 +111,23 @@ def saturation_map(result: Recommendation) -> Figure:
     return figure
 
 
-def profile_plot(trial: Trial) -> Figure:
+def profile_plot(trial: Trial, result: Recommendation) -> Figure:
     figure, axes = _axes(2.2)
     idle = {index for tail in trial.tails for index in range(tail.start, tail.stop)}
     colours = [AMBER if index in idle else BLUE for index in range(len(trial.layers))]
-    axes.axhspan(*BAND, color=GREEN, alpha=0.25, linewidth=0)
+    if result.band_applies:
+        axes.axhspan(*BAND, color=GREEN, alpha=0.25, linewidth=0)
+    if (kept := result.kept_layers) and (count := sum(x.name in kept for x in trial.layers)) < len(
+        colours
+    ):
+        axes.axvline(count + 0.5, color=RED)
     axes.bar(
         range(1, len(colours) + 1), [layer.saturation for layer in trial.layers], color=colours
     )
     axes.axhline(trial.mean_saturation or 0, color="black", linestyle="--", linewidth=1)
     axes.set(xlabel="Layer", ylabel="Saturation", ylim=(0, 1))
     axes.locator_params("x", integer=True)
-    axes.set_title(
-        f"Width {trial.width:g} at {trial.resolution} px, seed {trial.run.seed}", size=10
-    )
+    axes.set_title(_plain(f"{trial.variant.label}, {trial.steps} steps"), size=10)
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     return figure
 
@@ -123,7 +136,7 @@ def figures(result: Recommendation) -> dict[str, Figure]:
     made = {"accuracy": accuracy_plot(result), "saturation": saturation_map(result)}
     for number, trial in enumerate(result.trials, 1):
         if trial.layers:
-            made[f"trial-{number}"] = profile_plot(trial)
+            made[f"trial-{number}"] = profile_plot(trial, result)
     return made
 
 

@@ -1,7 +1,7 @@
 """A profile as bars, with the band and the tails marked."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from itertools import pairwise
 
 from rich.console import Console, ConsoleOptions, RenderResult
@@ -22,8 +22,9 @@ class Bars:
         profile: Profile,
         columns: Mapping[str, Mapping[str, str]] | None = None,
         band: tuple[float, float] | None = BAND,
+        cut: tuple[str, Collection[str]] | None = None,  # its name, and the layers before it
     ) -> None:
-        self.profile, self.band = profile, band
+        self.profile, self.band, self.cut = profile, band, cut
         self.columns = {heading: texts for heading, texts in (columns or {}).items() if texts}
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
@@ -60,8 +61,8 @@ class Bars:
         grid.add_column("layer", overflow="fold")
         for heading in (*self.columns, "used", ""):
             grid.add_column(heading, justify="right", no_wrap=True)
-        band = f"{self.band[0] * 100:.0f}-{self.band[1]:.0%} band" if self.band else ""
-        grid.add_column(" " * (edges[1] - 2) + band if band else "", no_wrap=True)
+        band = f"{self.band[0] * 100:.0f}-{self.band[1]:.0%}" if self.band else ""
+        grid.add_column(" " * edges[1] + band if band else "", no_wrap=True)
         grid.add_column("", no_wrap=True)
         for index, layer in enumerate(profile.layers):
             grid.add_row(
@@ -70,8 +71,11 @@ class Bars:
                 f"{layer.dimension}/{layer.width}",
                 f"{layer.saturation:.0%}",
                 bar(layer.saturation, "yellow" if index in idle else "blue"),
-                Text("tail" if index in idle else "", "yellow"),
+                Text("idle" if index in idle else "", "yellow"),
             )
+            if self.cut and index + 1 == sum(each.name in self.cut[1] for each in profile.layers):
+                blanks = [""] * (3 + len(self.columns))
+                grid.add_row(*blanks, literal(f"-- cut after {self.cut[0]} --", "bold red"))
         if not profile.diverged:
             blanks = [""] * (1 + len(self.columns))
             grid.add_row(

@@ -1,6 +1,7 @@
 """A recommendation for the terminal: verdict, reasons, trials, profile, next steps."""
 
 import shlex
+from collections.abc import Callable
 from pathlib import Path
 
 from rich.console import Group, RenderableType
@@ -11,106 +12,147 @@ from widthtune.quantities import count_text, seconds_text
 from widthtune.report.data import data_lines
 from widthtune.report.profile import Bars
 from widthtune.report.text import Command, bullets, literal, percent, section, table
+from widthtune.saturation.profile import BAND
 from widthtune.search.result import Option, Recommendation
 from widthtune.training.trial import Trial
 
-NOT_FINAL = "Short-run accuracy is not final accuracy: it only compares the sizes."
+NOT_FINAL = (
+    "Accuracy after a short run, as a mean over classes. It is far below the final one, and only "
+    "compares the sizes. Used: the share of a layer's width that carries its variance (its "
+    "saturation), as a mean over layers."
+)
+_LIMITS: dict[str, Callable[[float], str]] = {
+    "params": lambda count: f"{count_text(count)} parameters",
+    "macs": lambda count: f"{count_text(count)} MACs",
+    "latency": seconds_text,
+}
 
 
 def verdict(result: Recommendation) -> str:
-    name = (
-        Path(result.task.model_name).name
-        if ".py:" in result.task.model_name
-        else result.task.model_name
-    )
-    marks = " (predicted, not trained)" * result.predicted
+    name = Path(result.model).name if ".py:" in result.model else result.model
+    marks = f", cut after {result.cut}" * bool(result.cut)
+    marks += " (predicted, not trained)" * result.predicted
     return f"Use {name} at width {result.width:g} and {result.resolution} px{marks}"
 
 
-def saving(result: Recommendation) -> str:
-    sure = f"Confidence: {result.confidence}{' (see Weak evidence)' * bool(result.warnings)}."
-    if not result.stock:
-        return sure
-    params, macs = (
-        f"{share:.3g} times" if share > 1 else f"{100 * share:.{2 + (share > 0.99)}g}% of"
-        for share in (result.params / result.stock.params, result.macs / result.stock.macs)
-    )
-    return f"{params} the stock model's parameters and {macs} its MACs. {sure}"
+def headlines(result: Recommendation) -> list[str]:
+    lines = []
+    if result.stock:
+        params, macs = (
+            f"{share:.3g} times" if share > 1 else f"{100 * share:.{2 + (share > 0.99)}g}% of"
+            for share in (result.params / result.stock.params, result.macs / result.stock.macs)
+        )
+        lines.append(f"{params} the stock model's parameters and {macs} its multiply-adds (MACs).")
+    if limits := result.budget.limits:
+        used = (
+            f"{getattr(result.choice, name) / limit:.0%} of {_LIMITS[name](limit)}"
+            for name, limit in limits.items()
+        )
+        lines.append(f"Budget: it uses {' and '.join(used)}.")
+    return [
+        *lines,
+        f"Confidence: {result.confidence}{' (see Weak evidence)' * bool(result.warnings)}.",
+    ]
+
+
+def _options(result: Recommendation) -> dict[str, Option]:
+    named = {"Advice": result.choice, "Uncut": result.whole, "Stock": result.stock}
+    named |= {"Smaller": result.smaller, "Larger": result.larger}
+    repeated = ("Smaller", "Larger")
+    return {
+        name: option
+        for name, option in named.items()
+        if option and not (name in repeated and option == result.whole)
+    }
+
+
+def _expected(option: Option, result: Recommendation) -> str:
+    if option.variant == result.choice.variant or option.expected is None:
+        return ""
+    margin = f" ±{(option.interval[1] - option.interval[0]) / 2:.1f}" if option.interval else ""
+    return f"{option.expected + 0:+.1f}{margin}{'*' * (not option.trained)}"
+
+
+def _filled(rows: list[list[str]]) -> list[list[str]]:
+    """Without the columns that have a heading and nothing else."""
+    return [*map(list, zip(*(c for c in zip(*rows, strict=True) if any(c[1:])), strict=True))]
 
 
 def option_rows(result: Recommendation) -> list[list[str]]:
-    """A heading, then the choice and the sizes beside it."""
-    verified = result.choice.full_accuracy is not None
-    rows = [
-        ["", "Width", "Input", "Parameters", "MACs", "Latency", "Expected", *["In full"] * verified]
-    ]
-    named = {
-        "Advice": result.choice,
-        "Stock": result.stock,
-        "Smaller": result.smaller,
-        "Larger": result.larger,
-    }
-
-    def expected(option: Option) -> str:
-        if option is result.choice or option.loss is None:
-            return ""
-        change = "similar" if abs(option.loss) < 0.5 else f"{-option.loss:+.1f} pt"
-        return change + "*" * (not option.trained)
-
-    for name, option in named.items():
-        if option:
-            costs = count_text(option.params), count_text(option.macs), seconds_text(option.latency)
-            full = [percent(option.full_accuracy, 1)] * verified
-            rows.append(
-                [
-                    name,
-                    f"{option.width:g}",
-                    f"{option.resolution} px",
-                    *costs,
-                    expected(option),
-                    *full,
-                ]
-            )
-    return rows
+    """A heading, then the choice and the variants beside it."""
+    rows = [["", "Width", "Input", "Cut", "Params", "MACs", "Latency", "Expected", "In full"]]
+    for name, option in _options(result).items():
+        size = f"{option.width:g}", f"{option.resolution} px", option.cut or ""
+        costs = (
+            count_text(option.params),
+            count_text(option.macs),
+            seconds_text(option.latency or 0),
+        )
+        full = "" if option.full_accuracy is None else percent(option.full_accuracy, 1)
+        rows.append([name, *size, *costs, _expected(option, result), full])
+    return _filled(rows)
 
 
 def option_note(result: Recommendation) -> str:
-    note = f"Latency: a batch of {result.budget.latency_batch} on {result.device}."
-    if expected := "".join(row[6] for row in option_rows(result)[1:]):
-        note += " Expected: final accuracy against the advice, roughly."
+    note = "Width: as a multiple of the stock model's. "
+    note += f"Latency: a batch of {result.budget.latency_batch} on {result.device}."
+    if expected := "".join(_expected(option, result) for option in _options(result).values()):
+        note += " Expected: points of final accuracy against the advice"
+        note += ", with the range that holds four times in five." if "±" in expected else "."
         note += " * Not trained." * ("*" in expected)
     return note
 
 
 def trial_rows(result: Recommendation) -> list[list[str]]:
-    rows = [["Width", "Input", "Steps", "Accuracy", "Saturation", "Time", "Deepest tail"]]
+    rows = [["Width", "Input", "Cut", "Steps", "Accuracy", "Used", "Time", "Idle layers"]]
     for trial in result.trials:
-        figures = percent(trial.balanced_accuracy, 1), percent(trial.mean_saturation)
-        size = f"{trial.width:g}", f"{trial.resolution} px", str(trial.steps)
-        rows.append([*size, *figures, seconds_text(trial.seconds), trial.failure or _tail(trial)])
-    return rows
+        size = f"{trial.width:g}", f"{trial.resolution} px", trial.cut or "", str(trial.steps)
+        figures = (
+            trial.failure or percent(trial.balanced_accuracy, 1),
+            percent(trial.mean_saturation),
+        )
+        rows.append([*size, *figures, seconds_text(trial.seconds), _idle(trial)])
+    return _filled(rows)
 
 
-def _tail(trial: Trial) -> str:
+def _idle(trial: Trial) -> str:
     if not trial.tails:
-        return "none"
+        return "" if trial.failure else "none"
     tail = min(trial.tails, key=lambda tail: tail.ratio)
-    place = "first" if tail.start == 0 else "last" if tail.stop == len(trial.layers) else "middle"
-    return f"{place} {tail.stop - tail.start}, ratio {tail.ratio:.2f}"
+    return f"{tail.start + 1}-{tail.stop} of {len(trial.layers)}"
 
 
 def chosen_trial(result: Recommendation) -> Trial | None:
-    size = result.width, result.resolution
-    return next(
-        (t for t in result.trials if (t.width, t.resolution) == size and not t.failure), None
+    ours = (t for t in reversed(result.trials) if t.variant == result.choice.variant)
+    return next((trial for trial in ours if not trial.failure), None)
+
+
+def _profile(result: Recommendation) -> RenderableType | None:
+    """For a cut, a run that went on past it, so that what is cut off can be seen."""
+    trial, kept = chosen_trial(result), result.kept_layers
+    if kept:
+        deeper = [t for t in result.trials if any(layer.name not in kept for layer in t.layers)]
+        trial = max(
+            reversed(deeper), key=lambda t: t.resolution == result.resolution, default=trial
+        )
+    if not trial:
+        return None
+    cut = (result.cut, kept) if result.cut and kept else None
+    notes = [
+        "The marks are where the mean of a network that is just wide enough lies."
+    ] * result.band_applies
+    notes += ["Late layers learn last, so some look idle after any short run."] * bool(trial.tails)
+    return section(
+        f"How much of each layer is used, at {trial.variant.label}",
+        Bars(trial.profile, band=BAND if result.band_applies else None, cut=cut),
+        literal(" ".join(notes), "dim"),
     )
 
 
 def commands(result: Recommendation) -> list[str]:
     task = result.task
-    extras = ", pretrained=True" * task.pretrained + f", channels={result.channels}" * (
-        result.channels > 3
-    )
+    extras = f", cut={result.cut!r}" * bool(result.cut) + ", pretrained=True" * task.pretrained
+    extras += f", channels={result.channels}" * (result.channels > 3)
     build = "model = result.build_model()"
     if task.model:
         build = (
@@ -124,43 +166,31 @@ def commands(result: Recommendation) -> list[str]:
     return [build, f"widthtune train {shlex.quote('./' * shown.startswith('-') + shown)}"]
 
 
-def _table(rows: list[list[str]], left: list[int], bold: list[bool]) -> Table:
-    made = table(*rows[0], left=left)
+def _table(rows: list[list[str]], bold: list[bool]) -> Table:
+    made = table(
+        *rows[0], left=[n for n, name in enumerate(rows[0]) if name in ("", "Cut", "Idle layers")]
+    )
     for row, strong in zip(rows[1:], bold, strict=True):
-        made.add_row(*row, style="bold" if strong else None)
+        made.add_row(*map(literal, row), style="bold" if strong else None)
     return made
 
 
 def recommendation_report(result: Recommendation) -> RenderableType:
     options, chosen = option_rows(result), chosen_trial(result)
+    overview = _table(options, [row[0] == "Advice" for row in options[1:]])
     parts: list[RenderableType] = [
         literal(verdict(result), "bold yellow" if result.confidence == "low" else "bold green"),
-        literal(saving(result)),
+        *map(literal, headlines(result)),
         "",
-        Padding(
-            _table(options, [0], [row[0] == "Advice" for row in options[1:]]),
-            (0, 0, 0, 2),
-            expand=False,
-        ),
-        Padding(literal(option_note(result), "dim"), (0, 0, 0, 2), expand=False),
+        Padding(Group(overview, literal(option_note(result), "dim")), (0, 0, 0, 2), expand=False),
         section("Why", bullets(result.reasons)),
     ]
     if result.warnings:
         parts.append(section("Weak evidence", bullets(result.warnings), style="bold yellow"))
     if result.trials:
-        trials = _table(trial_rows(result), [6], [trial is chosen for trial in result.trials])
-        note = f"{NOT_FINAL} It is a mean over classes."
-        parts.append(section("Trials", trials, literal(note, "dim")))
-    if chosen:
-        title = f"Saturation at width {result.width:g} and {result.resolution} px"
-        bars: list[RenderableType] = [Bars(chosen.profile)]
-        if chosen.tails:
-            bars.append(
-                literal(
-                    "Late layers learn last, so a short run's tail matters only if deep.", "dim"
-                )
-            )
-        parts.append(section(title, *bars))
+        trials = _table(trial_rows(result), [trial is chosen for trial in result.trials])
+        parts.append(section("Short runs", trials, literal(NOT_FINAL, "dim")))
+    parts += filter(None, [_profile(result)])
     parts.append(section("Data", bullets(data_lines(result.data, result.task.augmentation))))
     parts += [section("Build it in Python, or train it in full"), *map(Command, commands(result))]
     return Group(*parts)

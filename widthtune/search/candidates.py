@@ -1,35 +1,36 @@
-"""Which sizes a model can take within a budget, and what each costs."""
+"""Which variants a model can take, and which of them fit the budget."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import replace
+from math import inf, sqrt
+from time import monotonic
+
+import torch
 
 from widthtune.errors import WidthtuneError
-from widthtune.forecast.space import Budget, Size
-from widthtune.models.builder import WrongResolution
-from widthtune.models.cost import count_macs, count_params, measure_latency
-from widthtune.models.scaling import TooLarge, WrongWidth
+from widthtune.forecast.space import Budget, Space
+from widthtune.models.builder import Builder, WrongResolution, check_resolution
+from widthtune.models.cuts import WrongCut
+from widthtune.models.receptive_field import receptive_fields
+from widthtune.models.scaling import TooLarge, WrongWidth, check_width
+from widthtune.models.stages import find_cuts, kept_layers
 from widthtune.models.variant import Variant
+from widthtune.progress import Progress, silent
 from widthtune.quantities import count_text, seconds_text
-from widthtune.training.memory import enough_memory
-from widthtune.training.mps import safe_kernels
-from widthtune.training.task import Job
+from widthtune.search.costs import Costs
+from widthtune.settings import Offer
+from widthtune.training.recipe import full_convolutions, short_steps
 
 WIDTHS = (0.125, 0.25, 0.5, 1.0, 2.0)
-# A budget is a sharp line, so the widths between are worth having.
+# A budget is a sharp line, so the widths between are worth having, and one just under it.
 BUDGET_WIDTHS = (0.125, 0.1875, 0.25, 0.375, 0.5, 0.75, 1.0, 1.5, 2.0)
-LOWEST_RESOLUTION = 32
-
-
-@dataclass(frozen=True)
-class Cost:
-    params: int
-    macs: int
-    latency: float | None = None  # in seconds
+FINE_WIDTHS = (*(n / 64 for n in range(4, 32)), *(n / 32 for n in range(16, 65)))
+LOWEST_RESOLUTION, FINE_RESOLUTION = 32, 16
 
 
 def default_resolutions(own: int) -> list[int]:
-    """Doublings from 32 px, then the model's own. Finer steps would be lost in the noise.
+    """Doublings from 32 px, then the model's own.
 
     >>> default_resolutions(224), default_resolutions(288), default_resolutions(28)
     ([32, 64, 128, 224], [32, 64, 128, 288], [28])
@@ -38,95 +39,213 @@ def default_resolutions(own: int) -> list[int]:
     return [*(side for side in doublings if side * 1.4 < own), own]
 
 
+def last_that_fits(
+    rising: Sequence[Variant],
+    size: Callable[[Variant], float],
+    share: Callable[[Variant], float],
+    start: float,
+) -> Variant | None:
+    """Bisection that measures few: it guesses that cost grows as the square of `size`."""
+    low, high, guess = -1, len(rising), start
+    while high - low > 1:
+        index = min(range(low + 1, high), key=lambda index: abs(size(rising[index]) - guess))
+        used = share(rising[index])
+        low, high = (index, high) if used <= 1 else (low, index)
+        guess = size(rising[index]) / sqrt(min(used, 4))
+    return rising[low] if low >= 0 else None
+
+
 class Candidates:
-    def __init__(self, job: Job, budget: Budget) -> None:
-        self.job, self.budget = job, budget
-        self.left_out: list[str] = []
-        self._own = job.family.resolution
-        self._costs: dict[Size, Cost] = {}
+    """`side` is the images' own, for a model that takes none of the default resolutions."""
 
-    def cost(self, size: Size, timed: bool = False) -> Cost:
-        known, builder = self._costs.get(size), self.job.builder
-        if known is None or (timed and known.latency is None):
-            model, latency = builder.sample(Variant(*size)), None
-            with enough_memory(f"Sizing {size}", "Choose a smaller size"):
-                macs = count_macs(model, builder.example(size.resolution))
-            if timed:
-                remedy = "Lower --latency-batch, or choose a smaller size"
-                with enough_memory(f"Timing {size}", remedy), safe_kernels(self.job.device):
-                    batch = builder.example(size.resolution, self.budget.latency_batch)
-                    latency = measure_latency(model, batch, self.job.device)
-            known = self._costs[size] = Cost(count_params(model), macs, latency)
-        return known
+    def __init__(self, builder: Builder, offer: Offer, side: int, device: torch.device) -> None:
+        self.builder, self.offer, self.side = builder, offer, side
+        self.budget = Budget(
+            offer.max_params, offer.max_macs, offer.max_latency, offer.latency_batch
+        )
+        self.costs = Costs(builder, self.budget, device)
+        usual = (1.0,) if builder.pretrained else BUDGET_WIDTHS if self.budget else WIDTHS
+        self.widths = list(offer.widths or usual)
+        self._own = builder.family.resolution
+        self.offered = list(offer.resolutions or default_resolutions(self._own))
+        self._refusals: dict[str, dict[str, WidthtuneError]] = {}
+        self.complete = True  # False if time ran out while sizing
+        for width in self.widths:
+            check_width(width)
+        for resolution in self.offered:
+            check_resolution(resolution)
+        if builder.pretrained and self.widths != [1]:
+            raise WidthtuneError(
+                "Pretrained weights exist only at width 1. Drop --widths or --pretrained."
+            )
+        self.smallest = self._smallest()
 
-    def _fits(self, size: Size) -> bool:
-        budget, cost = self.budget, self.cost(size)
-        if cost.params > (budget.params or cost.params) or cost.macs > (budget.macs or cost.macs):
-            return False
-        return not budget.latency or (self.cost(size, timed=True).latency or 0) <= budget.latency
+    def _smallest(self) -> Variant:
+        """The narrowest whole network, at the lowest resolution that it takes."""
+        for side in self.offered + [self.side] * (not self.offer.resolutions):
+            if found := self._narrowest(side):
+                if side not in self.offered:
+                    self.offered, self._own = [side], side
+                return found
+        raise [*self._refusals["{} px"].values()][-1]
 
-    def sizes(self, widths: Sequence[float], resolutions: Sequence[int], asked: bool) -> list[Size]:
-        """Unless resolutions were `asked` for, a model that takes none gets the images' own."""
-        sides: dict[int, WidthtuneError] = {}
-        usable = [side for side in resolutions if self._takes(widths, side, sides)]
-        if not usable and not asked and self._takes(widths, self.job.side, sides):
-            usable = [self.job.side]
-        if not usable:
-            raise [*sides.values()][-1]
-        self._own = usable[-1] if self._own in sides else self._own
-        sizes, refused = [], dict[float, WidthtuneError]()
-        for side in usable:
-            self.job.progress("Sizing the model", usable.index(side), len(usable))
-            for width in widths:
-                try:
-                    self.job.builder.check(width, side)
-                    if self.budget and not self._fits(Size(width, side)):
-                        break  # wider costs more
-                    sizes.append(Size(width, side))
-                except WidthtuneError as error:
-                    refused[width] = error
-        if not sizes:
-            raise self._nothing_fits()
-        for label, errors in (("{} px", sides), ("width {}", refused)):
-            if errors:
-                cause = str([*errors.values()][-1]).rpartition(". ")[0]  # without its remedy
-                values = ", ".join(f"{value:g}" for value in errors)
-                self.left_out.append(f"Left out: {label.format(values)}. {cause}.")
-        return sizes
-
-    def _takes(
-        self, widths: Sequence[float], side: int, refusals: dict[int, WidthtuneError]
-    ) -> bool:
+    def _narrowest(self, side: int) -> Variant | None:
         """Raises if the model runs at this resolution but can't be scaled at all."""
-        objections = []
-        for width in [width for width in widths if width != 1] or widths:
+        objections: list[WrongWidth] = []
+        for width in sorted(self.widths, key=lambda width: width == 1):
+            if width == 1 and objections and not isinstance(objections[-1], TooLarge):
+                break
             try:
-                self.cost(Size(width, side))
-                return True
+                self.costs.of(variant := Variant(width, side))
+                return variant
             except WrongResolution as error:
-                refusals[side] = error
-                return False
-            except TooLarge:
-                if width == 1 or 1 not in widths:
-                    raise
-                return self._takes([1], side, refusals)
+                self._refuse("{} px", str(side), error)
+                return None
             except WrongWidth as error:
                 objections.append(error)
+        if isinstance(objections[0], TooLarge):
+            raise objections[0]
         raise WidthtuneError(f"{objections[0]} With --widths 1, only the resolution is searched.")
 
+    def _refuse(self, axis: str, value: str, error: WidthtuneError) -> None:
+        self._refusals.setdefault(axis, {})[value] = error
+
+    @property
+    def left_out(self) -> list[str]:
+        """A sentence for each axis, with the last refusal's cause but not its remedy."""
+        return [
+            f"Left out: {axis.format(', '.join(errors))}. "
+            f"{str([*errors.values()][-1]).rpartition('. ')[0]}."
+            for axis, errors in self._refusals.items()
+        ]
+
+    def stock(self) -> Variant | None:
+        """The model as it comes; None if it does not run at what we take for its own resolution."""
+        usable = [side for side in self.offered if str(side) not in self._refusals.get("{} px", {})]
+        with suppress(WidthtuneError):
+            self.costs.of(
+                variant := Variant(
+                    1.0, usable[-1] if self._own in set(self.offered) - set(usable) else self._own
+                )
+            )
+            return variant
+        return None
+
+    def _cuts(self) -> list[str | None]:
+        """Those that the user lists must all be possible."""
+        if self.offer.cuts:
+            for cut in self.offer.cuts:
+                self.costs.of(replace(self.smallest, cut=cut))
+            return list(self.offer.cuts)
+        found: list[str] = []
+        for side in dict.fromkeys([max(self._own, self.offered[-1]), *self.offered[::-1]]):
+            with suppress(WrongResolution):
+                model = self.builder.sample(replace(self.smallest, resolution=side))
+                found = find_cuts(model, self.builder.example(side, 1))
+                break
+        cuts: list[str | None] = [None]
+        for cut in found:
+            try:
+                self.costs.of(replace(self.smallest, cut=cut))
+                cuts.append(cut)
+            except WrongCut as error:
+                self._refuse("a cut after {}", cut, error)
+        if not found:
+            cause = "The network has no stage or block after which it could end. Name a module."
+            self._refuse("{}", "cuts", WrongCut(cause))
+        return cuts
+
+    def _takes(self, variant: Variant) -> bool:
+        try:
+            self.builder.check(variant.width, variant.resolution)
+        except WidthtuneError as error:
+            self._refuse("width {}", f"{variant.width:g}", error)
+            return False
+        return True
+
+    def _share(self, variant: Variant) -> float:
+        try:
+            return self.costs.share(variant)
+        except WidthtuneError:  # a size between the usual ones that the model can't take
+            return inf
+
+    def _row(self, side: int, cut: str | None, start: float) -> list[Variant]:
+        """The widths that fit, and unless the user lists them, the one that fills the budget."""
+        listed = [v for width in self.widths if self._takes(v := Variant(width, side, cut=cut))]
+        if not self.budget:
+            return listed
+        filled = not (self.offer.widths or self.builder.pretrained)
+        rising = [Variant(width, side, cut=cut) for width in FINE_WIDTHS] if filled else listed
+        widest = last_that_fits(rising, lambda v: v.width, self._share, start)
+        return [*(v for v in listed if v.width < widest.width), widest] if widest else []
+
+    def _highest(self, rows: list[Variant]) -> list[Variant]:
+        """Where the widths are given, the resolution fills the budget."""
+        tops, found = {(v.width, v.cut): v for v in rows}, []
+        for top in tops.values():
+            above = min((side for side in self.offered if side > top.resolution), default=0)
+            sides = range(top.resolution + FINE_RESOLUTION, above, FINE_RESOLUTION)
+            rising = [replace(top, resolution=side) for side in sides]
+            start = top.resolution / sqrt(self._share(top))
+            found.append(last_that_fits(rising, lambda v: v.resolution, self._share, start))
+        return [variant for variant in found if variant]
+
+    def space(
+        self, classes: int, training: float, deadline: float = inf, progress: Progress = silent
+    ) -> Space:
+        """Past the deadline it stops, as soon as it has any variant."""
+        offer, budget, cuts = self.offer, self.budget, self._cuts()
+        fill = not offer.resolutions and bool(budget.macs or budget.latency)
+        given = offer.widths or self.builder.pretrained
+        halfway = [side * 3 // 2 for side in self.offered if fill and not given]
+        sides = sorted(
+            {*self.offered, *(side for side in halfway if 1.1 * side < self.offered[-1])}
+        )
+        variants, starts = list[Variant](), dict.fromkeys(cuts, 0.5)
+        for side in sides:
+            progress("Sizing the model", sides.index(side), len(sides))
+            if variants and monotonic() > deadline:
+                self.complete = False
+                break
+            if self._narrowest(side):
+                for cut in [*starts]:
+                    if row := self._row(side, cut, starts[cut]):
+                        starts[cut] = row[-1].width / (1.4 if budget.macs else 1)
+                    else:
+                        del starts[cut]  # more pixels cost more
+                    variants += row
+            if not starts:
+                break
+        if not variants:
+            raise self._nothing_fits()
+        if fill and given and self.complete:
+            variants += self._highest(variants)
+        model, example = (
+            self.builder.sample(self.smallest),
+            self.builder.example(self.smallest.resolution),
+        )
+        return Space(
+            tuple(variants),
+            lambda variant: self.costs.of(variant).macs,
+            classes,
+            self.side,
+            receptive_fields(model, example),
+            kept_layers(model, example, filter(None, cuts)),
+            offer.tolerance,
+            bool(budget),
+            self.builder.pretrained,
+            full_convolutions(model),
+            steps=offer.steps,
+            usual_steps=short_steps(self.builder.pretrained),
+            training=training,
+        )
+
     def _nothing_fits(self) -> WidthtuneError:
-        size = min(self._costs)
-        cost = self.cost(size, timed=True)
+        cheapest = min(self.costs.known.values(), key=lambda cost: self.budget.share(cost))
+        cost = self.costs.of(cheapest.variant, timed=True)
         return WidthtuneError(
-            f"No size is within the budget. The smallest, {size}, has {count_text(cost.params)} "
-            f"parameters and {count_text(cost.macs)} MACs, and takes "
+            f"No size is within the budget. The smallest, {cost.label}, has "
+            f"{count_text(cost.params)} parameters and {count_text(cost.macs)} MACs, and takes "
             f"{seconds_text(cost.latency or 0)}. Raise the budget, offer smaller --widths or "
             "--resolutions, or choose a smaller model."
         )
-
-    def stock(self) -> Size | None:
-        """The model as it comes; None if it does not run at what we take for its own resolution."""
-        with suppress(WidthtuneError):
-            self.cost(size := Size(1.0, self._own))
-            return size
-        return None

@@ -11,15 +11,15 @@ from torch import nn
 from widthtune.data.images import Summary
 from widthtune.errors import WidthtuneError
 from widthtune.files import replace_file, user_path
-from widthtune.forecast.reasons import Confidence
-from widthtune.forecast.space import Budget, Size
+from widthtune.forecast.confidence import Confidence
+from widthtune.forecast.space import Budget, Cost
 from widthtune.models.builder import Builder
 from widthtune.models.catalogue import ModelLike, find_family
 from widthtune.models.receptive_field import ReceptiveField
-from widthtune.models.variant import Variant
 from widthtune.records import FORMAT, SETTINGS, plain, read_json, typed, write_json
 from widthtune.search.since import still_there, val_beside, with_changes_noted
-from widthtune.training.full import Schedule, train
+from widthtune.settings import Schedule
+from widthtune.training.full import train
 from widthtune.training.saved import Trained
 from widthtune.training.task import Task
 from widthtune.training.trial import Trial
@@ -28,17 +28,21 @@ RESULT = "result.json"
 
 
 @dataclass(frozen=True)
-class Option:
-    """A size with its costs. `loss` is in points against the choice, if there is evidence."""
+class Option(Cost):
+    """`expected` is in points of final accuracy above the choice, if there is evidence."""
 
-    width: float
-    resolution: int
-    params: int
-    macs: int
-    latency: float  # seconds for one batch
     trained: bool
-    loss: float | None = None
+    expected: float | None = None
+    interval: tuple[float, float] | None = None  # meant to hold four of five true differences
     full_accuracy: float | None = None  # only after `verify`
+
+
+def _from_format_1(record: dict[str, Any]) -> dict[str, Any]:
+    """It gave points lost with no interval, and said only in words whether the band applied."""
+    for option in filter(None, map(record.get, ("choice", "stock", "smaller", "larger"))):
+        option["expected"] = option.get("loss") and -option["loss"]
+    reasons = record.get("reasons", ())
+    return record | {"band_applies": any(", mean saturation is" in text for text in reasons)}
 
 
 @dataclass(frozen=True)
@@ -62,6 +66,21 @@ class Recommendation:
     seed: int
     device: str
     directory: Path
+    whole: Option | None = None  # the best uncut network, if the choice is cut
+    kept_layers: tuple[str, ...] | None = None  # those before the cut
+    band_applies: bool = False
+
+    @property
+    def model(self) -> str:
+        return self.task.model_name
+
+    @property
+    def cut(self) -> str | None:
+        return self.choice.cut
+
+    @property
+    def input(self) -> list[int]:
+        return self.choice.input
 
     @property
     def width(self) -> float:
@@ -104,11 +123,7 @@ class Recommendation:
             raise WidthtuneError(
                 "The data was given as a Python object, so pass it again as `data`."
             )
-        settings: dict[str, Any] = {
-            "width": self.width,
-            "resolution": self.resolution,
-            "seed": self.seed,
-        }
+        settings: dict[str, Any] = self.choice.axes() | {"seed": self.seed}
         settings |= {"val": val_beside(data, task), "pretrained": task.pretrained}
         settings |= (
             asdict(task.options) | asdict(task.augmentation) | asdict(self.schedule) | changes
@@ -123,12 +138,21 @@ class Recommendation:
         builder = Builder(
             find_family(self._source(model)), classes, self.channels, self.task.pretrained
         )
-        return builder.for_training(Variant(self.width, self.resolution))
+        return builder.for_training(self.choice)
 
     def to_dict(self) -> dict[str, Any]:
         headline = {
             key: getattr(self, key)
-            for key in ("width", "resolution", "params", "macs", "predicted")
+            for key in (
+                "model",
+                "width",
+                "resolution",
+                "input",
+                "cut",
+                "params",
+                "macs",
+                "predicted",
+            )
         }
         record = {"format": FORMAT, **headline, **plain(self)}
         return record | {"trials": [trial.to_dict() for trial in self.trials]}
@@ -147,7 +171,7 @@ class Recommendation:
             )
         record = read_json(path / RESULT if path.is_dir() else path)
         record["trials"] = [Trial.from_dict(trial) for trial in record.get("trials", [])]
-        result = typed(cls, record)
+        result = typed(cls, _from_format_1(record) if record["format"] == 1 else record)
         folder = path if path.is_dir() else path.parent
         # Only a copy that `save` put elsewhere goes by the folder that it names.
         own = path == folder or (path.name == RESULT and (folder / SETTINGS).exists())
@@ -174,7 +198,7 @@ class Recommendation:
         return f'<iframe srcdoc="{page}" style="width:100%;height:40rem;border:0"></iframe>'
 
     def __repr__(self) -> str:
-        return f"<Recommendation: {self.task.model_name}, {Size(self.width, self.resolution)}>"
+        return f"<Recommendation: {self.task.model_name}, {self.choice.label}>"
 
     def __str__(self) -> str:
         from widthtune.report.recommendation import recommendation_report

@@ -1,61 +1,65 @@
-"""The search's history, as an Optuna study."""
+"""The search's Optuna study."""
 
-from collections.abc import Callable
-from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any
 
 import optuna
-from optuna.distributions import BaseDistribution, FloatDistribution, IntDistribution
-from optuna.trial import TrialState
+from optuna.distributions import (
+    BaseDistribution,
+    CategoricalDistribution,
+    FloatDistribution,
+    IntDistribution,
+)
+from optuna.trial import FrozenTrial, TrialState
 
+from widthtune.forecast.space import Space
 from widthtune.models.builder import LARGEST, SMALLEST
 from widthtune.models.scaling import NARROWEST, WIDEST
 from widthtune.saturation.profile import Profile
-from widthtune.search.storage import Storage
-from widthtune.training.trial import Trial, profile_figures
+from widthtune.search.sampler import PlanSampler, recorded
+from widthtune.search.storage import Storage, quietly
+from widthtune.settings import WHOLE
+from widthtune.training.trial import OUT_OF_MEMORY, Trial, profile_figures
 
-_AXES: dict[str, BaseDistribution] = {
-    "width": FloatDistribution(NARROWEST, WIDEST, log=True),
-    "resolution": IntDistribution(SMALLEST, LARGEST, log=True),
-}
+
+def distributions(space: Space) -> dict[str, BaseDistribution]:
+    return {
+        "width": FloatDistribution(NARROWEST, WIDEST, log=True),
+        "resolution": IntDistribution(SMALLEST, LARGEST, log=True),
+        "cut": CategoricalDistribution([WHOLE, *space.cuts]),
+        "steps": IntDistribution(1, 3_000_000, log=True),
+    }
+
+
+def _worth_keeping(trial: FrozenTrial) -> bool:
+    """Memory may have been short only for a while, so a later run tries again."""
+    return "record" in trial.user_attrs and trial.user_attrs["record"]["failure"] != OUT_OF_MEMORY
 
 
 class History:
-    """A trial enters the study once it has ended, in one write, so a kill leaves none half done."""
+    """Trials are asked of a study in memory. Each goes to the storage once it has ended, in one
+    write, so a kill leaves none half done."""
 
-    def __init__(self, folder: Path, name: str, storage: str | None) -> None:
-        self.storage = Storage(folder, storage)
-        self.study = self.storage.study(name, optuna.samplers.RandomSampler(0))
+    def __init__(self, folder: Path, name: str, storage: str | None, sampler: PlanSampler) -> None:
+        self.storage, self.sampler = Storage(folder, storage), sampler
+        self._stored = self.storage.study(name, sampler)
+        with quietly(), self.storage.errors():
+            self.study = optuna.create_study(sampler=sampler, direction="maximize")
+            self.study.add_trials(filter(_worth_keeping, self._stored.trials))
 
     def trials(self) -> list[Trial]:
-        with self.storage.errors():
-            stored = self.study.get_trials(deepcopy=False)
-        records = (trial.user_attrs.get("record") for trial in stored)
-        return [Trial.from_dict(record) for record in records if record]
+        return recorded(self.study.get_trials(deepcopy=False))
 
-    def add(self, trial: Trial) -> None:
-        attributes = profile_attributes(trial.profile) | {
-            "seed": trial.run.seed,
-            "record": trial.to_dict(),
-        }
-        frozen = optuna.trial.create_trial(
-            state=TrialState.FAIL if trial.failure else TrialState.COMPLETE,
-            value=trial.balanced_accuracy,
-            params={"width": trial.width, "resolution": trial.resolution},
-            distributions=_AXES,
-            user_attrs=attributes,
-        )
-        frozen.datetime_start = datetime.now() - timedelta(seconds=trial.seconds)
-        with self.storage.errors():
-            self.study.add_trial(frozen)
+    def ask(self) -> optuna.Trial:
+        return self.study.ask(distributions(self.sampler.space))
 
-    def remember(self, key: str, measure: Callable[[], Any]) -> Any:
-        """A measurement that is made once, so that a resumed search reports the same."""
-        with self.storage.errors():
-            if key not in self.study.user_attrs:
-                self.study.set_user_attr(key, measure())
-            return self.study.user_attrs[key]
+    def tell(self, asked: optuna.Trial, trial: Trial) -> None:
+        attributes = {"seed": trial.run.seed, "record": trial.to_dict()}
+        for key, value in (profile_attributes(trial.profile) | attributes).items():
+            asked.set_user_attr(key, value)
+        state = TrialState.FAIL if trial.failure else TrialState.COMPLETE
+        with quietly(), self.storage.errors():
+            self._stored.add_trial(self.study.tell(asked, trial.balanced_accuracy, state))
 
 
 def profile_attributes(profile: Profile) -> dict[str, Any]:

@@ -2,101 +2,112 @@
 
 from dataclasses import replace
 
-from widthtune.forecast.decision import choose, informed
-from widthtune.forecast.evidence import Evidence
+from widthtune.data.summary import Summary
+from widthtune.errors import WidthtuneError
+from widthtune.forecast.confidence import assess
+from widthtune.forecast.decision import best_whole, choose, neighbours
 from widthtune.forecast.reasons import explain
-from widthtune.forecast.space import Size
 from widthtune.models.variant import Variant
 from widthtune.search.candidates import Candidates
-from widthtune.search.result import RESULT, Option, Recommendation
+from widthtune.search.result import Option, Recommendation
 from widthtune.search.search import Search
-from widthtune.training.full import Schedule, train_size
+from widthtune.settings import Schedule
+from widthtune.training.full import train_size
 from widthtune.training.hardware import describe
-
-
-def _neighbours(evidence: Evidence, choice: Size) -> tuple[Size | None, Size | None]:
-    """Of the sizes one step away on either axis, the best smaller one and the best larger one."""
-    if not informed(evidence):
-        return None, None
-    sizes = sorted(evidence.errors)
-    lines = [[size for size in sizes if size[axis] == choice[axis]] for axis in (0, 1)]
-    smaller = [line[line.index(choice) - 1] for line in lines if choice != line[0]]
-    larger = [line[line.index(choice) + 1] for line in lines if choice != line[-1]]
-    return min(smaller, key=evidence.loss, default=None), min(
-        larger, key=evidence.loss, default=None
-    )
+from widthtune.training.task import Job
+from widthtune.training.trial import OUT_OF_MEMORY
 
 
 def sum_up(
-    search: Search, candidates: Candidates, schedule: Schedule, finished: bool
+    job: Job,
+    search: Search,
+    candidates: Candidates,
+    data: Summary,
+    schedule: Schedule,
+    finished: bool,
 ) -> Recommendation:
-    job, space, trials = search.job, search.space, search.history.trials()
-    evidence = Evidence(space, trials)
-    choice = choose(evidence)
-    explanation = explain(evidence, finished, candidates.left_out)
-
-    def option(size: Size) -> Option:
-        cost = candidates.cost(size)
-        latency = search.history.remember(
-            f"latency of {size}", lambda: candidates.cost(size, timed=True).latency
+    forecast = search.forecast()
+    evidence, choice, finished = (
+        forecast.evidence,
+        choose(forecast),
+        finished and candidates.complete,
+    )
+    if not evidence.variants and any(t.failure == OUT_OF_MEMORY for t in evidence.trials):
+        raise WidthtuneError(
+            "Every size ran out of memory, even with a quarter of the batch. Free some memory and "
+            "run the same command, or offer smaller --widths or --resolutions."
         )
-        known = informed(evidence) and size in evidence.errors
-        loss = round(evidence.loss(size) - evidence.loss(choice), 1) if known else None
-        return Option(*size, cost.params, cost.macs, latency, size in evidence.readings, loss)
+
+    def option(variant: Variant) -> Option:
+        cost, trained = candidates.costs.of(variant, timed=True), variant in evidence.trained
+        made = Option(
+            **variant.axes(),
+            params=cost.params,
+            macs=cost.macs,
+            latency=cost.latency or 0,
+            trained=trained,
+        )
+        if variant not in forecast.errors:
+            return made
+        gap = forecast.difference(variant, choice)
+        return replace(
+            made, expected=round(gap.expected, 1), interval=(round(gap.low, 1), round(gap.high, 1))
+        )
 
     job.progress("Measuring latency", 0, 0)
-    others = (candidates.stock(), *_neighbours(evidence, choice))
-    stock, smaller, larger = (size and option(size) for size in others)
-    reading = evidence.readings.get(choice)
+    whole = best_whole(forecast) if choice.cut else None
+    others = (candidates.stock(), *neighbours(forecast, choice), whole)
+    stock, smaller, larger, uncut = (option(variant) if variant else None for variant in others)
+    assessment = assess(forecast, finished)
     return Recommendation(
         option(choice),
         stock,
         smaller,
         larger,
-        reading.saturation if reading else evidence.saturation(choice),
-        explanation.confidence,
-        explanation.reasons,
-        explanation.warnings,
+        forecast.mean_saturation(choice),
+        assessment.confidence,
+        (*explain(forecast), *candidates.left_out),
+        assessment.warnings,
         finished,
-        tuple(trials),
-        dict(space.fields),
+        tuple(evidence.trials),
+        dict(forecast.space.fields),
         job.task,
-        search.images.summary,
+        data,
         job.builder.channels,
         candidates.budget,
         schedule,
         search.seed,
         describe(job.device),
         search.history.storage.folder,
+        uncut,
+        tuple(sorted(forecast.space.cuts[choice.cut])) if choice.cut else None,
+        evidence.band_applies,
     )
 
 
-def verified(result: Recommendation, search: Search) -> Recommendation:
+def verified(result: Recommendation, job: Job) -> Recommendation:
     """Train the choice and the stock size in full, and keep both models."""
 
     def train(option: Option) -> Option:
-        size = option.width, option.resolution
         trained = train_size(
-            search.job, Variant(*size), result.schedule, result.seed, None, result.directory
+            job, option.variant, result.schedule, result.seed, None, result.directory
         )
         return replace(option, full_accuracy=trained.balanced_accuracy)
 
     return replace(result, choice=train(result.choice), stock=result.stock and train(result.stock))
 
 
-def with_earlier_verification(result: Recommendation) -> Recommendation:
-    """Running a search again without `verify` must not drop the figures that took longest."""
-    if not (result.directory / RESULT).exists():
-        return result
-    earlier = Recommendation.load(result.directory)
-    if (earlier.width, earlier.resolution, earlier.schedule) != (
-        result.width,
-        result.resolution,
+def with_verification_of(earlier: Recommendation | None, result: Recommendation) -> Recommendation:
+    """Going on with a search must not drop the figures that took longest."""
+    if not earlier or (earlier.choice.variant, earlier.schedule) != (
+        result.choice.variant,
         result.schedule,
     ):
         return result
-    return (
-        replace(result, choice=earlier.choice, stock=earlier.stock)
-        if earlier.choice.full_accuracy
-        else result
+    choice = replace(result.choice, full_accuracy=earlier.choice.full_accuracy)
+    stock = (
+        result.stock
+        and earlier.stock
+        and replace(result.stock, full_accuracy=earlier.stock.full_accuracy)
     )
+    return replace(result, choice=choice, stock=stock or result.stock)

@@ -1,12 +1,26 @@
 """For an Optuna study and a training loop of your own."""
 
-from math import isfinite
+from dataclasses import replace
+from math import isfinite, sqrt
+from typing import Any
 
 import optuna
+from optuna.trial import FrozenTrial, TrialState
 
+from widthtune.errors import WidthtuneError
+from widthtune.models.builder import Builder
+from widthtune.models.catalogue import ModelLike, find_family
+from widthtune.quantities import whole
+from widthtune.records import plain, typed
 from widthtune.saturation.profile import BAND, Profile
+from widthtune.search.candidates import Candidates
 from widthtune.search.result import Recommendation
+from widthtune.search.sampler import PlanSampler
 from widthtune.search.study import profile_attributes
+from widthtune.settings import WHOLE, Offer, cut_name, takes
+from widthtune.training.hardware import pick_device
+from widthtune.training.recipe import Recipe
+from widthtune.training.trial import Run, Trial
 
 
 def record_profile(
@@ -19,7 +33,7 @@ def record_profile(
     """
     mean = profile.mean
     distance = max(0.0, band[0] - mean, mean - band[1]) if isfinite(mean) else 1.0
-    for key, value in profile_attributes(profile).items():
+    for key, value in (profile_attributes(profile) | {"profile": plain(profile)}).items():
         trial.set_user_attr(key, value)
     if constrain:
         trial.set_constraint("distance from the band", distance)
@@ -31,10 +45,73 @@ def seed_study(
     result: Recommendation,
     width: str = "width",
     resolution: str = "resolution",
+    cut: str = "cut",
 ) -> None:
     """Have a study try the advice first, then the sizes beside it, under these parameter names."""
     for option in (result.choice, result.smaller, result.larger):
         if option:
-            study.enqueue_trial(
-                {width: option.width, resolution: option.resolution}, skip_if_exists=True
+            size = {width: option.width, resolution: option.resolution, cut: option.cut or WHOLE}
+            study.enqueue_trial(size, skip_if_exists=True)
+
+
+class SizeSampler(PlanSampler):
+    """Has a study of your own follow widthtune's search.
+
+    It proposes the parameters `width`, `resolution`, `cut` and `steps`, and `others` (by default
+    TPE) proposes the rest. The objective must return a validation accuracy from 0 to 1, and should
+    call `record_profile`. `image_size` is the images' usual short side, and the keywords are
+    `recommend`'s for sizes and budgets.
+    """
+
+    @takes(Offer)
+    def __init__(
+        self,
+        model: ModelLike,
+        num_classes: int,
+        image_size: int,
+        *,
+        val_images: int = 2000,
+        others: optuna.samplers.BaseSampler | None = None,
+        **keywords: Any,
+    ) -> None:
+        builder = Builder(find_family(model), whole("num_classes", num_classes, 2, 10**6))
+        side, self.val_images = (
+            whole("image_size", image_size, 1, 10**5),
+            whole("val_images", val_images, 1, 10**9),
+        )
+        candidates = Candidates(builder, Offer.among(keywords), side, pick_device())
+        # The band was measured under our recipe, and says nothing under another.
+        space = replace(candidates.space(num_classes, 1), full_convolutions=False)
+        super().__init__(space, others or optuna.samplers.TPESampler(seed=0))
+
+    @property
+    def cuts(self) -> list[str]:
+        """The choices for `trial.suggest_categorical("cut", ...)`."""
+        return [WHOLE, *self.space.cuts]
+
+    def finished(self, study: optuna.Study) -> list[Trial]:
+        ended = (trial for trial in study.get_trials(deepcopy=False) if trial.state.is_finished())
+        return [
+            self._trial(trial) for trial in ended if {"width", "resolution"} <= set(trial.params)
+        ]
+
+    def _trial(self, ended: FrozenTrial) -> Trial:
+        params, space, accuracy = ended.params, self.space, ended.value
+        if "cut" not in params and space.cuts:
+            raise WidthtuneError(
+                'The objective does not ask for "cut". Add trial.suggest_categorical("cut", '
+                'sampler.cuts), or make the sampler with cuts="none".'
             )
+        if "steps" not in params and not space.steps:  # then runs can't be made longer
+            self.space = space = replace(space, steps=space.usual_steps)
+        recipe = Recipe(params.get("steps", space.steps), 0)
+        run = Run(params["width"], params["resolution"], recipe, 0, cut=cut_name(params.get("cut")))
+        if ended.state != TrialState.COMPLETE or accuracy is None:
+            return Trial(run, recipe, 0, failure=ended.state.name.lower())
+        if not 0 <= accuracy <= 1:
+            raise WidthtuneError(
+                f"The objective must return an accuracy from 0 to 1, not {accuracy}."
+            )
+        error = sqrt(accuracy * (1 - accuracy) / self.val_images)
+        profile = typed(Profile, ended.user_attrs.get("profile", {"layers": ()}))
+        return Trial(run, recipe, 0, accuracy, accuracy, error, profile)

@@ -4,13 +4,8 @@ from collections.abc import Mapping
 from math import exp
 from typing import Literal
 
-from widthtune.forecast.evidence import (
-    DEEP_TAIL,
-    FULL_ERROR,
-    best_by_guessing,
-    crowding,
-    starving_tail,
-)
+from widthtune.forecast.prior import narrowness
+from widthtune.forecast.signs import DEEP_TAIL, best_by_guessing, deep_tail
 from widthtune.models.receptive_field import ReceptiveField
 from widthtune.saturation.profile import BAND, Profile
 from widthtune.training.loop import Score
@@ -20,7 +15,8 @@ Verdict = Literal["too narrow", "about right", "too wide", "unknown"]
 
 # Where networks that read 20-30% after a short run end up in full, with a margin either side.
 TRAINED_BAND = (0.35, 0.62)
-TRAINED_KNEE, TRAINED_CROWDING = 0.45, 1.2
+TRAINED_KNEE, TRAINED_COST = 0.45, 1.2
+SHORT_COST, FULL_ERROR = 0.9, 0.5  # full training leaves about half of a short run's errors
 WORTH_WIDENING = 1.5  # points; above the tolerance of `recommend`, so that the two agree
 
 
@@ -31,7 +27,7 @@ def diagnose(
     state: State,
     score: Score | None,
     classes: int,
-    classic: bool,
+    full_convolutions: bool,
 ) -> tuple[Verdict, tuple[str, ...]]:
     if profile.diverged:
         return "unknown", (
@@ -52,7 +48,7 @@ def diagnose(
         )
     elif not score:
         width = f"{mean}."
-    elif not (classic and fields):
+    elif not (full_convolutions and fields):
         width = f"{mean}. No band is known for such a network; `recommend` compares widths."
     else:
         verdict, width = width_verdict(
@@ -71,7 +67,7 @@ def width_verdict(mean: float, short: bool, errors: float) -> tuple[Verdict, str
         f"Mean saturation is {mean:.0%}; {'after a short run' if short else 'trained in full'}, a "
         f"well-sized network reads {100 * low:.0f}-{high:.0%}."
     )
-    excess = crowding(mean) if short else TRAINED_CROWDING * (mean - TRAINED_KNEE)
+    excess = SHORT_COST * narrowness(mean) if short else TRAINED_COST * (mean - TRAINED_KNEE)
     gain = 100 * errors * (FULL_ERROR if short else 1) * (1 - exp(-excess))
     if mean < low:
         return "too wide", f"{lead} A narrower one would probably do as well."
@@ -86,7 +82,7 @@ def width_verdict(mean: float, short: bool, errors: float) -> tuple[Verdict, str
 
 
 def _tails(profile: Profile, fields: Mapping[str, ReceptiveField], resolution: int) -> list[str]:
-    sentences, starving = [], starving_tail(profile, fields, resolution)
+    sentences, starving = [], deep_tail(profile, fields, resolution)
     for tail in profile.tails:
         first, last = (profile.layers[index].name for index in (tail.start, tail.stop - 1))
         sentence = f"{first} to {last} form a tail, at {tail.ratio:.2f} of the others' saturation."

@@ -2,14 +2,10 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-import torch
-
 from widthtune.data.opening import local_path
-from widthtune.data.pictures import Fit
-from widthtune.data.source import UNSETTLED, ReadOptions
 from widthtune.data.summary import Summary
 from widthtune.errors import WidthtuneError
 from widthtune.files import user_path
@@ -23,6 +19,16 @@ from widthtune.records import FORMAT, plain
 from widthtune.saturation.probes import probe_accuracies
 from widthtune.saturation.profile import Profile
 from widthtune.saturation.relevance import Relevance, relevant_eigenspace
+from widthtune.settings import (
+    INSPECT,
+    UNSETTLED,
+    Augmentation,
+    Fit,
+    ReadOptions,
+    Setup,
+    check_steps,
+    takes,
+)
 from widthtune.trained.diagnosis import State, Verdict, band_for, diagnose
 from widthtune.trained.feeding import Classes, Feeding
 from widthtune.trained.loading import Given, Subject, from_folder, from_weights, to_train_briefly
@@ -31,8 +37,7 @@ from widthtune.training import saved
 from widthtune.training.hardware import seeded
 from widthtune.training.loop import PROFILE_IMAGES, Diverged, Score, Trainer
 from widthtune.training.memory import enough_memory
-from widthtune.training.recipe import check_seed, check_steps
-from widthtune.training.task import Augmentation, Job
+from widthtune.training.task import Job
 from widthtune.training.trial import profile_figures
 
 
@@ -65,12 +70,12 @@ class Inspection(Variant):
         return as_text(inspection_report(self))
 
 
+@takes(*INSPECT)
 def inspect(
     model: ModelLike,
     data: Any,
     *,
     checkpoint: str | os.PathLike[str] | None = None,
-    pretrained: bool = False,
     width: float | str | None = None,
     resolution: int | None = None,
     mean: float | Sequence[float] | str | None = None,
@@ -79,41 +84,33 @@ def inspect(
     project: bool = False,
     probes: bool = False,
     steps: int | None = None,
-    val: Any = None,
-    label: str | None = None,
-    group: str | None = None,
-    encoding: str | None = None,
-    target: str | None = None,
-    fit: Fit = "crop",
-    flip: bool = True,
-    seed: int = 0,
-    device: str | torch.device | None = None,
     progress: Progress = silent,
+    **keywords: Any,
 ) -> Inspection:
     """Look at one model: from a `checkpoint`, `pretrained`, or else after a short run.
 
     An nn.Module with `pretrained=True` is looked at as it is. `mean`, `std` and `classes` say how
     weights from elsewhere were trained.
     """
-    if checkpoint and pretrained:
+    setup, options = Setup.among(keywords), ReadOptions.among(keywords)
+    if checkpoint and setup.pretrained:
         raise WidthtuneError("Give --checkpoint or --pretrained, not both.")
-    seed, steps = check_seed(seed), check_steps(steps)
+    seed, steps = setup.seed, None if steps is None else check_steps("steps", steps)
     scale = None if width is None else one_number("width", width, "0.5")
     given = Given(scale, resolution, mean, std, classes)
     path = user_path(checkpoint) if checkpoint else None
     folder = saved.find(path.parent if path.name == saved.WEIGHTS else path) if path else None
     card = saved.read_card(folder) if folder else None
     weights = read_checkpoint(path) if path and not card else None
-    options = ReadOptions(label, group, encoding, target)
     if card and str(local_path(data)) == card.task.data:  # read it as `train` did
-        val = card.task.val if val is None else val
+        setup = replace(setup, val=card.task.val) if setup.val is None else setup
         options = card.task.options if options == UNSETTLED else options
-    job = Job(model, data, val, options, pretrained, Augmentation(fit, flip), device, progress)
+    job = Job(model, data, setup, options, Augmentation.among(keywords), progress)
     remedy = "Choose a --device with more, or a smaller --width or --resolution"
     with seeded(seed, job.device), enough_memory(job.family.name, remedy):
         if card:
             subject = from_folder(job, given, card, model)
-        elif weights or pretrained:
+        elif weights or setup.pretrained:
             subject = from_weights(job, given, weights)
         else:
             subject = to_train_briefly(job, given, steps, seed)
@@ -140,7 +137,7 @@ def _measure(
         subject.state,
         score,
         len(images.summary.classes),
-        subject.classic,
+        subject.full_convolutions,
     )
     if misfed:  # its tails may be of the same making
         verdict, diagnosis = "unknown", (misfed,)

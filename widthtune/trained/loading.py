@@ -29,7 +29,13 @@ from widthtune.trained.feeding import (
 )
 from widthtune.training import saved
 from widthtune.training.loop import Trainer
-from widthtune.training.recipe import SAMPLE, SHIFT, Recipe, classic, sample_sizes, short_recipe
+from widthtune.training.recipe import (
+    SAMPLE,
+    Recipe,
+    full_convolutions,
+    sample_sizes,
+    short_recipe,
+)
 from widthtune.training.task import Job
 from widthtune.training.trial import Run, make_trainer
 
@@ -64,7 +70,7 @@ class Subject:
     state: State
     trainer: Trainer
     fields: dict[str, ReceptiveField]
-    classic: bool
+    full_convolutions: bool
     feeding: Feeding | None = None  # None after a short run, which is fed as it was trained
     foreign: bool = False  # its weights were trained elsewhere, so it may be fed wrongly
     unscored: str | None = None  # why it gets no accuracy
@@ -75,12 +81,14 @@ def to_train_briefly(job: Job, given: Given, steps: int | None, seed: int) -> Su
     given.refuse_feeding("Without --checkpoint or --pretrained, widthtune trains the model itself")
     variant = given.variant(job.family.resolution)
     sample = job.builder.sample(variant)
-    recipe = short_recipe(sample, False, steps, SHIFT, job.task.augmentation.flip)
+    recipe = short_recipe(
+        sample, False, steps, job.task.augmentation.shift, job.task.augmentation.flip
+    )
     images = job.decode(variant.resolution, sample_sizes(recipe))
     run = Run(**variant.axes(), recipe=recipe, seed=seed)
     fields = receptive_fields(sample, job.builder.example(variant.resolution))
     trainer = make_trainer(job.builder, images, run, job.device)
-    return Subject(variant, "short run", trainer, fields, classic(sample))
+    return Subject(variant, "short run", trainer, fields, full_convolutions(sample))
 
 
 def from_folder(job: Job, given: Given, card: saved.Trained, model: ModelLike) -> Subject:
@@ -194,4 +202,4 @@ def _ready(
 ) -> Subject:
     fields = receptive_fields(network, torch.randn(2, preprocess.channels, *variant.input))
     trainer = Trainer(network, Batches(images, preprocess, job.device), _NO_TRAINING, 0)
-    return Subject(variant, "trained", trainer, fields, classic(network), feeding)
+    return Subject(variant, "trained", trainer, fields, full_convolutions(network), feeding)

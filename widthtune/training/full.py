@@ -1,19 +1,15 @@
 """Train one size in full, resumably, and save it."""
 
 import io
-import os
 import time
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
-from math import ceil
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 import torch
 
 from widthtune.data.images import Images
-from widthtune.data.pictures import Fit
-from widthtune.data.source import UNSETTLED, ReadOptions
 from widthtune.errors import WidthtuneError, first_line
 from widthtune.files import replace_file
 from widthtune.models.builder import check_resolution
@@ -22,18 +18,27 @@ from widthtune.models.cost import count_params
 from widthtune.models.scaling import check_width
 from widthtune.models.variant import Variant
 from widthtune.progress import Progress, silent
-from widthtune.quantities import one_number, quantity, whole
+from widthtune.quantities import one_number
 from widthtune.records import SETTINGS, claim, folder_name, plain, read_json, typed
+from widthtune.settings import (
+    TRAIN,
+    UNSETTLED,
+    Augmentation,
+    ReadOptions,
+    Saving,
+    Schedule,
+    Setup,
+    cut_name,
+    takes,
+)
 from widthtune.training.hardware import random_state, seeded, set_random_state
 from widthtune.training.loop import Diverged, Trainer
 from widthtune.training.memory import out_of_memory
-from widthtune.training.recipe import BATCH_SIZE, SHIFT, Optimizer, Recipe, check_seed, peak_rate
+from widthtune.training.recipe import Recipe, full_steps, peak_rate
 from widthtune.training.saved import CARD, Trained, read_card, save
-from widthtune.training.task import Augmentation, Job
+from widthtune.training.task import Job
 from widthtune.training.trial import Run, make_trainer
 
-EPOCHS, FEWEST_STEPS = 15, 2000
-FINE_TUNING_EPOCHS, FEWEST_FINE_TUNING_STEPS = 5, 300
 CHECKPOINT, CHECKPOINT_SECONDS = "checkpoint.pt", 20
 _OLD_HOLD_OUT = (
     "An earlier release began this run, and its hold-out is kept. That one ignored groups and near "
@@ -41,31 +46,7 @@ _OLD_HOLD_OUT = (
 )
 
 
-@dataclass(frozen=True)
-class Schedule:
-    """The parts of the full recipe that users set; None leaves one to widthtune."""
-
-    epochs: int | None = None
-    optimizer: Optimizer = "adamw"
-    lr: float | None = None
-    batch_size: int = BATCH_SIZE
-
-    def __post_init__(self) -> None:
-        if self.epochs is not None:
-            whole("epochs", self.epochs, 1, 100_000)
-        if self.optimizer not in get_args(Optimizer):
-            raise WidthtuneError(f"optimizer must be adamw or sgd, not {self.optimizer!r}.")
-        quantity("lr", self.lr, {}, "0.003")
-        whole("batch_size", self.batch_size, 2, 65_536)
-
-    def steps(self, images: int, pretrained: bool) -> int:
-        epochs, fewest = (
-            (FINE_TUNING_EPOCHS, FEWEST_FINE_TUNING_STEPS) if pretrained else (EPOCHS, FEWEST_STEPS)
-        )
-        steps = ceil((self.epochs or epochs) * images / self.batch_size)
-        return steps if self.epochs else max(steps, fewest)
-
-
+@takes(*TRAIN)
 def train(
     model: ModelLike,
     data: Any,
@@ -73,24 +54,9 @@ def train(
     resolution: int | None = None,
     *,
     cut: str | None = None,
-    epochs: int | None = None,
-    optimizer: Optimizer = "adamw",
-    lr: float | None = None,
-    batch_size: int = BATCH_SIZE,
-    val: Any = None,
-    label: str | None = None,
-    group: str | None = None,
-    encoding: str | None = None,
-    target: str | None = None,
-    pretrained: bool = False,
-    fit: Fit = "crop",
-    flip: bool = True,
-    shift: float = SHIFT,
-    seed: int = 0,
-    device: str | torch.device | None = None,
-    out: str | os.PathLike[str] | None = None,
     under: Path | None = None,
     progress: Progress = silent,
+    **keywords: Any,
 ) -> Trained:
     """Train one size and save it for `load`. The same call again resumes it.
 
@@ -98,21 +64,15 @@ def train(
     """
     width = one_number("width", width, "0.5")
     check_width(width)
-    schedule, seed = Schedule(epochs, optimizer, lr, batch_size), check_seed(seed)
-    options = ReadOptions(label, group, encoding, target)
+    schedule, setup = Schedule.among(keywords), Setup.among(keywords)
     job = Job(
-        model, data, val, options, pretrained, Augmentation(fit, flip, shift), device, progress
+        model, data, setup, ReadOptions.among(keywords), Augmentation.among(keywords), progress
     )
     resolution = job.family.resolution if resolution is None else resolution
     check_resolution(resolution)
-    return train_size(
-        job,
-        Variant(float(width), int(resolution), cut=cut),
-        schedule,
-        seed,
-        job.check_out(out),
-        under,
-    )
+    variant = Variant(float(width), int(resolution), cut=cut_name(cut))
+    out = job.check_out(Saving.among(keywords).out)
+    return train_size(job, variant, schedule, setup.seed, out, under)
 
 
 def train_size(
@@ -132,7 +92,7 @@ def train_size(
     def plan(format_1: bool) -> tuple[Images, Run]:
         images = job.decode(variant.resolution, format_1=format_1)
         recipe = Recipe(
-            schedule.steps(len(images.train.rows), task.pretrained),
+            full_steps(schedule, len(images.train.rows), task.pretrained),
             rate,
             schedule.optimizer,
             schedule.batch_size,
@@ -164,7 +124,7 @@ def _of_format_1(job: Job, folders: Iterable[Path]) -> Iterator[tuple[Path, dict
             settings = read_json(folder / SETTINGS)
         except WidthtuneError:
             continue
-        if settings.pop("format") == 1 and "cut" not in settings:
+        if settings.pop("format") == 1:
             yield folder, settings
 
 

@@ -1,20 +1,19 @@
 """How a model is trained. Short runs and full ones differ in nothing else."""
 
 from dataclasses import dataclass
-from math import cos, pi
-from typing import Literal
+from math import ceil, cos, pi
 
 from torch import nn
 
-from widthtune.quantities import whole
-
-Optimizer = Literal["adamw", "sgd"]
+from widthtune.settings import Augmentation, Optimizer, Schedule
 
 SHORT_STEPS = 300
+FULL_PER_SHORT = 7  # the shortest full training, in short runs
 BATCH_SIZE = 64
+FULL, FULL_FINE_TUNING = (15, 2000), (5, 300)  # epochs, and the fewest steps
 FINE_TUNING = (100, 32)  # steps and batch size
 SAMPLE = (10_000, 4_000)
-SHIFT = 0.125
+SHIFT = Augmentation.shift
 WARM_UP = 0.3
 LABEL_SMOOTHING = 0.1
 NORM_MOMENTUM = 0.1
@@ -41,12 +40,23 @@ class Recipe:
         return self.lr * (1 + cos(pi * (done - WARM_UP) / (1 - WARM_UP))) / 2
 
 
-def check_seed(seed: int) -> int:
-    return whole("seed", seed, 0, 2**32 - 1)
+def short_steps(pretrained: bool) -> int:
+    return FINE_TUNING[0] if pretrained else SHORT_STEPS
 
 
-def check_steps(steps: int | None) -> int | None:
-    return steps if steps is None else whole("steps", steps, 1, 1_000_000)
+def full_steps(schedule: Schedule, images: int, pretrained: bool) -> int:
+    epochs, fewest = FULL_FINE_TUNING if pretrained else FULL
+    steps = ceil((schedule.epochs or epochs) * images / schedule.batch_size)
+    return steps if schedule.epochs else max(steps, fewest)
+
+
+def training_length(schedule: Schedule, images: int, pretrained: bool) -> float:
+    """The images that full training sees, over those that it sees by default on a small set.
+
+    Less counts as 1: a few epochs are for trying things out, not what the advice is for.
+    """
+    seen = full_steps(schedule, images, pretrained) * schedule.batch_size
+    return max(1, seen / (full_steps(Schedule(), 0, pretrained) * Schedule.batch_size))
 
 
 def _normalised(model: nn.Module) -> bool:
@@ -60,7 +70,7 @@ def has_depthwise(model: nn.Module) -> bool:
     return any(1 < part.groups == part.in_channels for part in convolutions)
 
 
-def classic(model: nn.Module) -> bool:
+def full_convolutions(model: nn.Module) -> bool:
     """Whether the band applies. With depthwise layers the mean falls far more slowly with width."""
     return _normalised(model) and not has_depthwise(model)
 
@@ -76,9 +86,9 @@ def short_recipe(
     model: nn.Module, pretrained: bool, steps: int | None, shift: float, flip: bool
 ) -> Recipe:
     """Fixed in steps, with a rate that decays fully: the band holds for this recipe only."""
-    usual, batch_size = FINE_TUNING if pretrained else (SHORT_STEPS, BATCH_SIZE)
+    batch_size = FINE_TUNING[1] if pretrained else BATCH_SIZE
     rate = peak_rate(model, pretrained, full=False)
-    return Recipe(steps or usual, rate, "adamw", batch_size, shift, flip)
+    return Recipe(steps or short_steps(pretrained), rate, "adamw", batch_size, shift, flip)
 
 
 def sample_sizes(recipe: Recipe) -> tuple[int, int]:

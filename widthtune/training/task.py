@@ -5,42 +5,24 @@ import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
-import torch
 from torch import nn
 
 from widthtune.data import cache
 from widthtune.data.images import Images, prepare, survey
 from widthtune.data.opening import local_path, open_source
-from widthtune.data.pictures import Fit
-from widthtune.data.source import UNSETTLED, ReadOptions
 from widthtune.data.tables import EXTENSIONS as TABLES
 from widthtune.errors import WidthtuneError
 from widthtune.files import user_path
 from widthtune.models.builder import Builder
 from widthtune.models.catalogue import ModelLike, find_family
 from widthtune.progress import Progress
+from widthtune.settings import UNSETTLED, Augmentation, ReadOptions, Setup
 from widthtune.training.hardware import pick_device
 from widthtune.training.listing import listing_digest
-from widthtune.training.recipe import SHIFT
 
 RUNS = "widthtune-runs"
-
-
-@dataclass(frozen=True)
-class Augmentation:
-    fit: Fit = "crop"
-    flip: bool = True
-    shift: float = SHIFT
-
-    def __post_init__(self) -> None:
-        if self.fit not in get_args(Fit):
-            raise WidthtuneError(f"fit must be crop, pad or stretch, not {self.fit!r}.")
-        if not isinstance(self.shift, int | float) or not 0 <= self.shift <= 0.5:
-            raise WidthtuneError(
-                f"shift is a share of the side, from 0 to 0.5, not {self.shift!r}."
-            )
 
 
 @dataclass(frozen=True)
@@ -70,18 +52,13 @@ class Job:
         self,
         model: ModelLike,
         data: Any,
-        val: Any,
+        setup: Setup,
         options: ReadOptions,
-        pretrained: bool,
         augmentation: Augmentation,
-        device: str | torch.device | None,
         progress: Progress,
     ) -> None:
-        self.family, self.device, self.progress = (
-            find_family(model, pretrained),
-            pick_device(device),
-            progress,
-        )
+        val, pretrained, self.progress = setup.val, setup.pretrained, progress
+        self.family, self.device = find_family(model, pretrained), pick_device(setup.device)
         self.source = open_source(data, val, progress, options)
         self.side, channels = survey(self.source)
         self.builder = Builder(

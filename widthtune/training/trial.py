@@ -58,6 +58,19 @@ class Trial:
         return self.run.resolution
 
     @property
+    def cut(self) -> str | None:
+        return self.run.cut
+
+    @property
+    def variant(self) -> Variant:
+        return self.run.variant
+
+    @property
+    def retried(self) -> bool:
+        """Whether it took a lower rate or a smaller batch than was asked for."""
+        return self.recipe != self.run.recipe
+
+    @property
     def steps(self) -> int:
         return self.recipe.steps
 
@@ -76,7 +89,7 @@ class Trial:
     def to_dict(self) -> dict[str, Any]:
         record = plain(self)
         del record["profile"]["layers"]
-        size = {"width": self.width, "resolution": self.resolution, "steps": self.steps}
+        size = self.run.axes() | {"steps": self.steps}
         return size | profile_figures(self.profile) | record
 
     @classmethod

@@ -1,0 +1,35 @@
+"""The forecast's constants. `recipes/benchmarks/fit.py` fits them to the recorded sweeps.
+
+Gains and spreads are changes in the logarithm of the error rate that full training ends with.
+"""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Constants:
+    # From a short run to full training. Both are powers of the ratio of their lengths.
+    error_fall: float = 0.3
+    gain_growth: float = 0.3
+    # What doubling the resolution gains: with a deep tail, and with a large receptive field.
+    deep_tail_gain: float = 0.2
+    large_field_gain: float = 0.14
+    # What width gains: for each unit of squared mean saturation, or else for each doubling.
+    saturation_cost: float = 0.6
+    width_gain: float = 0.15
+    # Width is worth more with more classes and with more training, as these powers.
+    classes_power: float = 0.1
+    training_power: float = 0.1
+    # What a cut gains if the layers after it are idle, and what it loses for its probe's loss.
+    idle_gain: float = 0.15
+    probe_cost: float = 0.5
+    # How far the truth may be from all that: for a doubling, for a cut, and for any one size.
+    step_spread: float = 0.05
+    cut_spread: float = 0.05
+    own_spread: float = 0.025
+    # How much a short run flatters or wrongs a cut.
+    cut_bias: float = 0.1
+    interval: float = 1.3  # standard deviations either side
+
+
+FITTED = Constants()

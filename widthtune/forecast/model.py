@@ -1,0 +1,125 @@
+"""Each variant's expected error rate in full training, and how sure a difference between two is.
+
+The logarithm of the error rate is the prior plus a sum of unknown effects: one for each stretch
+of resolution and of width between the sizes that were run, and one for each cut. A short run shows
+them weakened and with noise, and Bayesian linear regression weighs it against the prior.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from math import log2, sqrt
+
+import numpy as np
+
+from widthtune.forecast.constants import FITTED, Constants
+from widthtune.forecast.evidence import ERROR_FLOOR, Evidence, accuracy, log_error, standard_error
+from widthtune.forecast.prior import Prior
+from widthtune.forecast.space import Space
+from widthtune.models.variant import Variant
+from widthtune.training.recipe import FULL_PER_SHORT
+from widthtune.training.trial import Trial
+
+PRIOR_SPREAD = 0.4  # the prior's term for a whole axis may be off by this share
+TAIL_WEIGHT = 4  # effects follow Student's t, so that a jump such as 50% to 100% is believed
+_ROUNDS = 8
+
+
+@dataclass(frozen=True)
+class Difference:
+    """In points of accuracy, after full training."""
+
+    expected: float
+    low: float
+    high: float
+
+
+def _stretches(values: np.ndarray, tried: Sequence[float]) -> list[tuple[np.ndarray, float]]:
+    """For each stretch between sizes: how far along it each value lies, and its doublings."""
+    knots = sorted({values.min(), *tried, values.max()})
+    return [
+        (np.clip(np.log2(values / low) / log2(high / low), 0, 1), log2(high / low))
+        for low, high in pairwise(knots)
+    ]
+
+
+class Forecast:
+    """`errors` is empty until a run has learned something."""
+
+    def __init__(
+        self, space: Space, trials: Sequence[Trial], constants: Constants = FITTED
+    ) -> None:
+        self.space, self.constants = space, constants
+        self.evidence = Evidence(space, trials)
+        self.prior = Prior(self.evidence, constants)
+        self.errors: dict[Variant, float] = {}
+        if self.evidence.learned:
+            self._fit()
+
+    def _effects(self, variants: list[Variant]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The prior, the effects that apply to each variant, and each effect's spread."""
+        prior, constants, runs = self.prior, self.constants, self.evidence.runs
+        terms = np.array(
+            [
+                (
+                    prior.resolution(v.resolution),
+                    prior.width(v.width, v.cut),
+                    prior.cut(v.cut, v.resolution),
+                )
+                for v in variants
+            ]
+        )
+        effects = [(term, PRIOR_SPREAD) for term in terms.T[:2]]
+        for axis in ("resolution", "width"):
+            values = np.array([getattr(variant, axis) for variant in variants])
+            stretches = _stretches(values, [getattr(run, axis) for run in runs])
+            effects += [(along, constants.step_spread * sqrt(size)) for along, size in stretches]
+        for cut in self.space.cuts:
+            effects.append((np.array([v.cut == cut for v in variants]), constants.cut_spread))
+        columns, spreads = zip(*effects, strict=True)
+        return terms.sum(1), np.column_stack(columns), np.array(spreads)
+
+    def _fit(self) -> None:
+        evidence, constants, runs = self.evidence, self.constants, self.evidence.runs
+        variants = list(dict.fromkeys([*evidence.variants, *(run.variant for run in runs)]))
+        self._rows = {variant: row for row, variant in enumerate(variants)}
+        prior, effects, spreads = self._effects(variants)
+        ratio = max(1, FULL_PER_SHORT * min(1, self.space.usual_steps / evidence.steps))
+        growth = ratio**constants.gain_growth
+
+        # Short runs also have a level of their own, and a bias for each cut.
+        count, cuts = len(spreads), len(self.space.cuts)
+        short = np.column_stack([effects / growth, effects[:, count - cuts :], np.ones(len(prior))])
+        spreads = np.concatenate([spreads, [constants.cut_bias] * cuts, [10]])
+        rows = [self._rows[run.variant] for run in runs]
+        seen = np.array([log_error(accuracy(run)) for run in runs])
+        noise = np.array([standard_error(run) for run in runs]) / np.exp(seen)
+        weighted = short[rows].T / (noise**2 + (constants.own_spread / growth) ** 2)
+        variances = np.maximum(spreads**2, 1)
+        for _ in range(_ROUNDS):
+            covariance = np.linalg.inv(weighted @ short[rows] + np.diag(1 / variances))
+            mean = covariance @ weighted @ (seen - prior[rows] / growth)
+            variances = (TAIL_WEIGHT * spreads**2 + mean**2) / (TAIL_WEIGHT + 1)
+
+        briefly, fully = prior / growth + short @ mean, prior + effects @ mean[:count]
+        best = min(rows, key=briefly.__getitem__)
+        fully += briefly[best] - constants.error_fall * np.log(ratio) - fully[best]
+        # Full training is taken to do no worse than a short run would, or than guessing.
+        errors = np.exp(np.minimum(fully, briefly)) - ERROR_FLOOR
+        errors = errors.clip(0, 1 - 1 / self.space.classes)
+        self.errors = {v: float(errors[self._rows[v]]) for v in evidence.variants}
+        self._effects_of, self._covariance = effects, covariance[:count, :count]
+
+    def difference(self, variant: Variant, other: Variant) -> Difference:
+        """How much more accurate `variant` should end than `other`."""
+        apart = self._effects_of[self._rows[variant]] - self._effects_of[self._rows[other]]
+        variance = apart @ self._covariance @ apart + 2 * self.constants.own_spread**2
+        ours, theirs = self.errors[variant], self.errors[other]
+        margin = self.constants.interval * sqrt(variance) * (ERROR_FLOOR + (ours + theirs) / 2)
+        expected, margin = 100 * (theirs - ours), 100 * margin * (variant != other)
+        return Difference(expected, expected - margin, expected + margin)
+
+    def mean_saturation(self, variant: Variant) -> float | None:
+        """Measured, or carried over from other widths."""
+        run = self.evidence.run_of(variant)
+        return run.mean_saturation if run else self.prior.saturation(variant.width, variant.cut)
