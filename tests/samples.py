@@ -6,7 +6,7 @@ from torch import nn
 
 CLASSES = ("blue", "green", "red")
 TINY = f"{__file__}:tiny"
-QUICK = {"steps": 25, "widths": [0.5, 1], "resolutions": [16, 32]}
+QUICK = {"steps": 25, "widths": [0.5, 1], "resolutions": [16, 32], "cuts": "none"}
 
 
 def picture(seed, channel=0, size=(32, 32)):

@@ -13,6 +13,7 @@ from widthtune.search import workers
 from samples import CLASSES, QUICK, TINY, write_classes
 
 FLAGS = ["--model", TINY, "--steps", "25", "--widths", "1/2,1", "--resolutions", "16, 32"]
+FLAGS += ["--cuts", "none"]
 
 
 def call(*arguments, status=0):

@@ -197,13 +197,14 @@ def test_other_settings_are_refused_and_nothing_is_lost(colours, tmp_path):
     run(colours, out="here")
     before = {path: path.read_bytes() for path in Path("here").iterdir()}
     changes = {
-        "recipe": {"steps": 26},
+        "steps": {"steps": 26},
+        "resolutions": {"resolutions": [8, 16]},
         "widths": {"widths": [0.5]},
         "model": {"model": "test_resnet"},
         "data": {"data": write_classes(tmp_path / "more")},
     }
     for key, change in changes.items():
-        with pytest.raises(WidthtuneError, match=rf"other settings \(.*{key}"):
+        with pytest.raises(WidthtuneError, match=rf"other settings \({key}\)"):
             run(**{"data": colours, "out": "here"} | change)
     assert {path: path.read_bytes() for path in Path("here").iterdir()} == before
 
