@@ -100,11 +100,10 @@ class Grid:
             use_saturation=use_saturation,
         )
 
-    def seconds(self, space):
+    @property
+    def seconds(self):
         """What it takes to train every cell in full."""
-        return sum(
-            self._seconds(self.full[cell]) for cell in self.space(Budget(), not space.cuts).variants
-        )
+        return sum(self._seconds(rows) or 0 for rows in self.full.values())
 
     def search(self, space, seed, constants):
         """The trials that the search asks for."""
@@ -115,10 +114,11 @@ class Grid:
         return trials
 
     def short(self, cell, seed, steps=SHORT_STEPS, probed=False):
-        """A short run's job and row."""
+        """A short run's job and row: that seed's if it was made, or else the first seed's."""
         recipes = ["long"] if steps > SHORT_STEPS else ["probed"] if probed else ["short", "probed"]
-        jobs = [sweep.Job(self.pair.shorts or self.name, recipe, cell, seed) for recipe in recipes]
-        job = next((job for job in jobs if job in self.rows), jobs[-1 if self.pair.cuts else 0])
+        name = self.pair.shorts or self.name
+        jobs = [sweep.Job(name, recipe, cell, n) for n in (seed, 0) for recipe in recipes]
+        job = next((job for job in jobs if job in self.rows), jobs[-1])
         if job not in self.rows:
             self.rows[job] = self.record(job)
         row = self.rows[job]

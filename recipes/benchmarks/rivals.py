@@ -2,8 +2,7 @@
 
 import optuna
 
-from widthtune.forecast.space import Size
-from widthtune.saturation.profile import BAND
+from widthtune.models.variant import Variant
 from widthtune.training.recipe import SHORT_STEPS
 
 from sweep import RUNGS
@@ -30,15 +29,16 @@ def optuna_search(grid, space, seed, draw, seconds, prune):
         return sum(spent.values()) - spent.get(size, 0) + grid.short_seconds(size) <= seconds
 
     def objective(trial):
-        size = Size(
+        size = Variant(
             space.widths[trial.suggest_int("width", 0, len(space.widths) - 1)],
             space.resolutions[trial.suggest_int("resolution", 0, len(space.resolutions) - 1)],
+            cut=trial.suggest_categorical("cut", [None, *space.cuts]),
         )
         if size in finished:
             return finished[size]
-        if size not in space.sizes or not in_time(size):
+        if size not in space.variants or not in_time(size):
             return float("nan")  # a failed trial, which the sampler learns nothing from
-        row = grid.any_short(size, seed)
+        row = grid.short(size, seed)[1]
         whole = float(row["cpu_seconds"])
         for step, accuracy in zip(RUNGS, row["rung_accuracies"].split(), strict=True):
             spent[size] = max(spent.get(size, 0), whole * step / SHORT_STEPS)
@@ -49,25 +49,22 @@ def optuna_search(grid, space, seed, draw, seconds, prune):
         return finished[size]
 
     for _ in range(MOST_ASKS):
-        if any(in_time(size) for size in space.sizes if size not in finished):
+        if any(in_time(size) for size in space.variants if size not in finished):
             study.optimize(objective, n_trials=1)
-    return max(finished, key=finished.get), sum(spent.values())
+    return max(finished, key=finished.get, default=min(space.variants, key=space.macs)), sum(
+        spent.values()
+    )
 
 
 def largest(space):
-    return max(space.sizes, key=space.macs), 0
+    return max(space.variants, key=space.macs), 0
 
 
 def highest_then_widest(space):
-    return max(space.sizes, key=lambda size: size[::-1]), 0
+    return max(space.variants, key=lambda v: (v.resolution, v.width, space.depth(v.cut))), 0
 
 
-def band_alone(grid, space, seed):
-    """From the cheapest up, the first size that is not above the band; or else the nearest."""
-    rows = {}
-    for size in sorted(space.sizes, key=space.macs):
-        rows[size] = grid.any_short(size, seed)
-        if float(rows[size]["mean_saturation"]) <= BAND[1]:
-            break
-    nearest = min(rows, key=lambda size: float(rows[size]["mean_saturation"]))
-    return nearest, sum(float(row["cpu_seconds"]) for row in rows.values())
+def drop_the_last_stage(space):
+    """Then the highest resolution, and then the widest."""
+    last = max(space.cuts, key=space.depth, default=None)
+    return max(space.variants, key=lambda v: (v.cut == last, v.resolution, v.width)), 0

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Constants:
+    """The defaults are where the fit starts, and what it is drawn towards."""
+
     # From a short run to full training. Both are powers of the ratio of their lengths.
     error_fall: float = 0.3
     gain_growth: float = 0.3
@@ -22,7 +24,8 @@ class Constants:
     training_power: float = 0.1
     # What a cut gains if the layers after it are idle, and what it loses for its probe's loss.
     idle_gain: float = 0.15
-    probe_cost: float = 0.5
+    probe_cost: float = 0.8
+    probe_fading: float = 0.5  # that loss falls as this power of the width
     # How far the truth may be from all that: for a doubling, for a cut, and for any one size.
     step_spread: float = 0.05
     cut_spread: float = 0.05

@@ -64,7 +64,7 @@ class Forecast:
                 (
                     prior.resolution(v.resolution),
                     prior.width(v.width, v.cut),
-                    prior.cut(v.cut, v.resolution),
+                    prior.cut(v.cut, v.width, v.resolution),
                 )
                 for v in variants
             ]

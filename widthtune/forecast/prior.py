@@ -77,13 +77,15 @@ class Prior:
         # Past the stock width, a gain must be shown.
         return -demand * constants.width_gain * log2(min(width, 1))
 
-    def cut(self, cut: str | None, side: int) -> float:
+    def cut(self, cut: str | None, width: float, side: int) -> float:
         """From the runs that passed through it, at the resolutions around this one."""
         evidence, terms = self.evidence, dict[int, list[float]]()
         for run in evidence.learned:
             probes = {probe.cut: log_error(probe.balanced_accuracy) for probe in run.probes}
             if cut and cut in probes:
+                # A wider network has more features at the cut, and misses the rest less.
                 term = self.constants.probe_cost * (probes[cut] - probes[None])
+                term *= (run.width / width) ** self.constants.probe_fading
                 terms.setdefault(run.resolution, []).append(term - self._idle_gain(run, cut))
         if not terms:
             return 0.0
