@@ -10,19 +10,21 @@ import optuna
 import widthtune
 
 WIDTHS, RESOLUTIONS = [0.125, 0.25, 0.5], [32, 64]
+CUTS = ["none", "layer3"]
 
 
 def main(data="demo", steps=300, trials=8):
     advice = widthtune.recommend(
-        "resnet18", data, widths=WIDTHS, resolutions=RESOLUTIONS, steps=int(steps)
+        "resnet18", data, widths=WIDTHS, resolutions=RESOLUTIONS, cuts=CUTS, steps=int(steps)
     )
 
     def objective(trial):
         width = trial.suggest_categorical("width", WIDTHS)
         resolution = trial.suggest_categorical("resolution", RESOLUTIONS)
+        cut = trial.suggest_categorical("cut", CUTS)
         lr = trial.suggest_float("lr", 1e-3, 3e-2, log=True)
         # Any training loop will do, with a SaturationTracker around its last pass.
-        trained = widthtune.train("resnet18", data, width, resolution, lr=lr, epochs=2)
+        trained = widthtune.train("resnet18", data, width, resolution, cut=cut, lr=lr, epochs=2)
         widthtune.record_profile(trial, trained.profile)
         return trained.accuracy, trained.macs
 

@@ -9,6 +9,9 @@ import pytest
 import torch
 
 import widthtune
+from widthtune.models.cost import count_params
+
+from samples import CLASSES
 
 ROOT = Path(__file__).parents[1]
 
@@ -55,12 +58,57 @@ PAGES = [
 ]
 
 
+def in_the_readme(names, printed):
+    result = names["result"]
+    assert count_params(names["model"]) == result.params <= 3e6
+    assert printed.split() == [str(result.width), str(result.resolution), str(result.cut)]
+
+
+def in_the_api(names, printed):
+    result, study, sampler = names["result"], names["study"], names["sampler"]
+    assert (
+        printed.startswith("Use resnet18 at width") and "<h1>Use" in Path("report.html").read_text()
+    )
+    assert (
+        widthtune.Recommendation.load("advice.json") == result
+        and Path("plots/accuracy.svg").exists()
+    )
+    assert study.trials[0].params["width"] == result.width
+    assert study.trials[0].user_attrs["mean_saturation"] == names["trained"].profile.mean
+    assert sampler.advice(names["led"]) in sampler.space.variants and len(names["led"].trials) == 3
+
+
+def in_the_models(names, printed):
+    assert (names["model"].fc.in_features, names["wider"].fc.in_features) == (256, 512)
+    assert count_params(names["short"]) == pytest.approx(count_params(names["model"]) / 4, rel=0.01)
+
+
+def in_the_toolkit(names, printed):
+    assert len(names["profile"].layers) == 17 and "layer4.1.conv2" in printed
+    assert names["metrics"]["saturation/mean"] == names["profile"].mean
+    assert 0 < names["projection"].used < names["projection"].total == names["found"].total
+    assert list(names["accuracies"]) == [layer.name for layer in names["profile"].layers]
+
+
+def in_the_training(names, printed):
+    assert names["classes"] == CLASSES and count_params(names["model"]) == names["trained"].params
+
+
+CHECKS = {
+    "README.md": in_the_readme,
+    "api.md": in_the_api,
+    "models.md": in_the_models,
+    "toolkit.md": in_the_toolkit,
+    "training.md": in_the_training,
+}
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_the_manuals_examples_run(page, colours, monkeypatch):
+def test_the_manuals_examples_do_what_it_says(page, colours, monkeypatch, capsys):
     """With a small folder in place of the data set, and a few steps."""
     small = partial(widthtune.recommend, steps=3, resolutions=[32], widths=[0.125, 0.25])
     monkeypatch.setattr(widthtune, "recommend", small, raising=False)
     names = {}
     for block in re.findall(r"```python\n(.*?)```", page.read_text(), re.S):
         exec(block.replace('"imagenette"', repr(str(colours))), names)
-    assert names["widthtune"] is widthtune
+    CHECKS[page.name](names, capsys.readouterr().out)

@@ -146,7 +146,10 @@ class ReadOptions(Settings):
     """What the user has settled where the data can be read in more than one way."""
 
     label: str | None = setting(
-        None, "The table's column of labels, or `folder` for the folders' names.", panel=IMAGES
+        None,
+        "The table's column of labels, a,b,c for a column per class, or `folder` for the "
+        "folders' names.",
+        panel=IMAGES,
     )
     group: str | None = setting(
         None,

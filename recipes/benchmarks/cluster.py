@@ -19,14 +19,14 @@ from distributed import Client
 import widthtune
 from widthtune.data.images import prepare
 from widthtune.data.opening import open_source
-from widthtune.forecast.decision import plan
-from widthtune.forecast.space import Size, Space
+from widthtune.forecast.plan import plan
+from widthtune.forecast.space import Space
 from widthtune.training.recipe import SAMPLE
 
 from machine import REPORTS, append_row, processor
 
 PRIVATE = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
-GRID = {"widths": [0.125, 0.1875, 0.25], "resolutions": [32, 48, 64], "sweep": True}
+GRID = {"widths": [0.125, 0.1875, 0.25], "resolutions": [32, 48, 64], "cuts": "none", "sweep": True}
 
 
 def sweep(workers, kill):
@@ -98,10 +98,8 @@ def main():
         )
 
     (rows := REPORTS / "cluster_estimate.csv").unlink(missing_ok=True)
-    recorded = {Size(trial.width, trial.resolution): trial for trial in alone.trials}
-    space = Space(
-        tuple(sorted(recorded)), lambda size: recorded[size].macs, 10, 32, alone.receptive_fields
-    )
+    recorded = {trial.variant: trial for trial in alone.trials}
+    space = Space(tuple(recorded), lambda size: recorded[size].macs, 10, 32, alone.receptive_fields)
     rounds = []
     while upcoming := plan(space, [trial for trials in rounds for trial in trials]):
         rounds.append([recorded[size] for size, _ in upcoming])

@@ -19,7 +19,7 @@ from machine import REPORTS, append_row
 KILLS = 20
 MODEL = f"{Path(__file__).resolve().parents[1]}/own_model.py:Net"
 FLAGS = ["--data", "demo", "--model", MODEL, "--steps", "40", "--json", "--sweep"]
-FLAGS += ["--widths", "0.125,0.25,0.5", "--resolutions", "16,32"]
+FLAGS += ["--widths", "0.125,0.25,0.5", "--resolutions", "16,32", "--cuts", "none"]
 
 
 def start(folder):

@@ -80,7 +80,8 @@ def _extract(archive: Path, folder: Path, admit: Callable[[int, int], None]) -> 
 def unpacked(archive: Path, progress: Progress) -> Path:
     """The user's archive as a folder in the cache; a changed archive gets a new one."""
     status = archive.stat()
-    key = hashlib.sha256(repr((archive, status.st_size, status.st_ctime_ns)).encode()).hexdigest()
+    stamp = archive, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    key = hashlib.sha256(repr(stamp).encode()).hexdigest()
     target = cache.home() / cache.UNPACKED / key[:32]
     unpack(archive, target, progress)
     os.utime(target)  # marks it as in use

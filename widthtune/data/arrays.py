@@ -11,12 +11,12 @@ from PIL import Image
 from widthtune.data.bands import channels_last
 from widthtune.data.hugging_face import hugging_face_rows, is_hugging_face
 from widthtune.data.rows import Rows, classes_of
-from widthtune.data.source import NO_GROUP, Item, SkippedFile, Source, some
+from widthtune.data.source import NO_GROUP, Item, SkippedFile, Source
 from widthtune.data.tables.group_column import read_groups
 from widthtune.data.tables.table import Column, Table
 from widthtune.data.torch_datasets import torch_rows
 from widthtune.data.words import HELD_OUT, split_of
-from widthtune.errors import WidthtuneError
+from widthtune.errors import WidthtuneError, some
 from widthtune.settings import ReadOptions
 
 

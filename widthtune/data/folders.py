@@ -9,7 +9,7 @@ from widthtune.data.labels import UNLABELLED
 from widthtune.data.listing import Listing, folder_of, last_part, lineage, stem_of
 from widthtune.data.masks import look_like_masks
 from widthtune.data.reading import MASK, NO_SPLIT, UNREAD_KIND, Reading, unread
-from widthtune.data.source import FOLDER, SkippedFile, some
+from widthtune.data.source import FOLDER, SkippedFile
 from widthtune.data.words import (
     HELD_OUT,
     THINGS,
@@ -19,7 +19,7 @@ from widthtune.data.words import (
     split_of,
     words,
 )
-from widthtune.errors import WidthtuneError
+from widthtune.errors import WidthtuneError, some
 
 _REMEDY = "Put the images in one folder per class, or put a CSV file of their labels beside them."
 _AS_THEY_ARE = f"pass --label {FOLDER}"

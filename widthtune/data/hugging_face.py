@@ -7,10 +7,10 @@ from typing import Any
 
 from widthtune.data.pictures import Unreadable, reading
 from widthtune.data.rows import Rows
-from widthtune.data.source import NO_GROUP, some
+from widthtune.data.source import NO_GROUP
 from widthtune.data.tables.group_column import rank
 from widthtune.data.tables.table import Column
-from widthtune.errors import WidthtuneError
+from widthtune.errors import WidthtuneError, some
 from widthtune.settings import ReadOptions
 
 

@@ -9,7 +9,7 @@ from widthtune.data.folders import group_folders, read_folders
 from widthtune.data.listing import list_files
 from widthtune.data.masks import find_masks
 from widthtune.data.reading import Reading
-from widthtune.data.source import FOLDER, NO_GROUP, some
+from widthtune.data.source import FOLDER, NO_GROUP
 from widthtune.data.tables import group_column, label_column
 from widthtune.data.tables.choosing import choose_labels
 from widthtune.data.tables.combining import by_folders, by_tables
@@ -17,7 +17,7 @@ from widthtune.data.tables.discovery import find_tables, given_tables
 from widthtune.data.tables.finder import Finder
 from widthtune.data.tables.joining import Rows, match_rows
 from widthtune.data.tables.table import Table
-from widthtune.errors import WidthtuneError
+from widthtune.errors import WidthtuneError, some
 from widthtune.settings import ReadOptions
 
 _BESIDE_IMAGES = re.compile(r"meta(data)?|annotations?|labels?|splits?|lists?|csvs?|tables?", re.I)

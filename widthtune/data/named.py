@@ -21,7 +21,7 @@ from widthtune.data.listing import list_files
 from widthtune.data.reading import assemble
 from widthtune.data.source import Source
 from widthtune.errors import WidthtuneError, first_line
-from widthtune.files import writing
+from widthtune.files import user_path, writing
 from widthtune.progress import Progress
 
 TIMEOUT = 30
@@ -66,7 +66,7 @@ NAMED = {
 
 
 def data_home() -> Path:
-    return Path(os.environ.get("WIDTHTUNE_DATA") or cache.home() / "data").expanduser().resolve()
+    return user_path(os.environ.get("WIDTHTUNE_DATA") or cache.home() / "data")
 
 
 def read_named(name: str, progress: Progress) -> Source:

@@ -15,6 +15,7 @@ from widthtune.data.named import NAMED, read_named
 from widthtune.data.reading import Reading, assemble
 from widthtune.data.source import Source
 from widthtune.errors import WidthtuneError
+from widthtune.files import user_path
 from widthtune.progress import Progress, silent
 from widthtune.settings import UNSETTLED, ReadOptions
 
@@ -25,7 +26,7 @@ TARGETS = ("class", "tags", "number")
 def local_path(data: Any) -> Path | None:
     """Where the user's own files lie, if `data` is a path. A known name wins over a folder."""
     if isinstance(data, os.PathLike) or (isinstance(data, str) and data.lower() not in NAMES):
-        return Path(data).expanduser().resolve()
+        return user_path(data)
     return None
 
 

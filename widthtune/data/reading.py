@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from widthtune.data.listing import Listing, folder_of, is_image, lineage
-from widthtune.data.source import Item, SkippedFile, Source, some
+from widthtune.data.source import Item, SkippedFile, Source
 from widthtune.data.words import HELD_OUT
+from widthtune.errors import some
 
 NO_SPLIT = "none"
 MASK = "a mask of another image"

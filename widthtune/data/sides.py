@@ -9,9 +9,9 @@ import numpy as np
 from widthtune.data.decoding import Decoded
 from widthtune.data.format_1 import seeded_hold_out
 from widthtune.data.groups import eldest, joined, numbered, whole_classes
-from widthtune.data.source import Item, Source, some
+from widthtune.data.source import Item, Source
 from widthtune.data.splits import draws, hold_out, stratified_sample
-from widthtune.errors import WidthtuneError
+from widthtune.errors import WidthtuneError, some
 
 _NONE = np.zeros(0, np.int64)
 

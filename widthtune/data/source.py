@@ -1,6 +1,6 @@
 """What every kind of input becomes: a list of labelled images, not yet decoded."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -33,10 +33,3 @@ class Source:
     classes: Sequence[str] = ()  # in label order, if the source has one of its own
     cache: bool = True  # False if `stamp` can't vouch for the pixels
     flip: bool = True  # False if a mirror image may have another label
-
-
-def some(names: Iterable[str], most: int = 6) -> str:
-    """The first few names, for a message."""
-    listed = list(names)
-    more = f" and {len(listed) - most:,} more" if len(listed) > most else ""
-    return ", ".join(listed[:most]) + more

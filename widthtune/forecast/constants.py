@@ -16,6 +16,7 @@ class Constants:
     # What doubling the resolution gains: with a deep tail, and with a large receptive field.
     deep_tail_gain: float = 0.2
     large_field_gain: float = 0.14
+    late_share: float = 0.5  # of those gains, which a short run does not show
     # What width gains: for each unit of squared mean saturation, or else for each doubling.
     saturation_cost: float = 0.6
     width_gain: float = 0.15
@@ -28,10 +29,10 @@ class Constants:
     probe_fading: float = 0.5  # that loss falls as this power of the width
     # How far the truth may be from all that: for a doubling, for a cut, and for any one size.
     step_spread: float = 0.05
-    cut_spread: float = 0.05
+    cut_spread: float = 0.07
     own_spread: float = 0.025
     # How much a short run flatters or wrongs a cut.
-    cut_bias: float = 0.1
+    cut_bias: float = 0.04
     interval: float = 1.3  # standard deviations either side
 
 

@@ -20,7 +20,7 @@ from widthtune.models.variant import Variant
 from widthtune.training.recipe import FULL_PER_SHORT
 from widthtune.training.trial import Trial
 
-PRIOR_SPREAD = 0.4  # the prior's term for a whole axis may be off by this share
+PRIOR_SPREAD = 0.4  # the prior's term for width may be off by this share
 TAIL_WEIGHT = 4  # effects follow Student's t, so that a jump such as 50% to 100% is believed
 _ROUNDS = 8
 
@@ -56,20 +56,20 @@ class Forecast:
         if self.evidence.learned:
             self._fit()
 
-    def _effects(self, variants: list[Variant]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The prior, the effects that apply to each variant, and each effect's spread."""
+    def _effects(self, variants: list[Variant]) -> tuple[np.ndarray, np.ndarray]:
+        """How much of each effect applies to each variant, and each effect's spread.
+
+        The first two are trends, which carry what was seen on to sizes that were not run. In
+        the one for resolution, each doubling brings half of what the last did.
+        """
         prior, constants, runs = self.prior, self.constants, self.evidence.runs
-        terms = np.array(
-            [
-                (
-                    prior.resolution(v.resolution),
-                    prior.width(v.width, v.cut),
-                    prior.cut(v.cut, v.width, v.resolution),
-                )
-                for v in variants
-            ]
-        )
-        effects = [(term, PRIOR_SPREAD) for term in terms.T[:2]]
+        effects = [
+            (
+                np.array([2 * prior.tried[0] / v.resolution for v in variants]),
+                constants.step_spread,
+            ),
+            (np.array([prior.width(v.width, v.cut) for v in variants]), PRIOR_SPREAD),
+        ]
         for axis in ("resolution", "width"):
             values = np.array([getattr(variant, axis) for variant in variants])
             stretches = _stretches(values, [getattr(run, axis) for run in runs])
@@ -77,13 +77,17 @@ class Forecast:
         for cut in self.space.cuts:
             effects.append((np.array([v.cut == cut for v in variants]), constants.cut_spread))
         columns, spreads = zip(*effects, strict=True)
-        return terms.sum(1), np.column_stack(columns), np.array(spreads)
+        return np.column_stack(columns), np.array(spreads)
 
     def _fit(self) -> None:
         evidence, constants, runs = self.evidence, self.constants, self.evidence.runs
         variants = list(dict.fromkeys([*evidence.variants, *(run.variant for run in runs)]))
         self._rows = {variant: row for row, variant in enumerate(variants)}
-        prior, effects, spreads = self._effects(variants)
+        effects, spreads = self._effects(variants)
+        prior = np.array([self.prior.total(variant) for variant in variants])
+        # Part of what resolution brings shows only late in training.
+        late = np.array([self.prior.resolution(v.resolution) for v in variants])
+        late *= constants.late_share
         ratio = max(1, FULL_PER_SHORT * min(1, self.space.usual_steps / evidence.steps))
         growth = ratio**constants.gain_growth
 
@@ -95,13 +99,13 @@ class Forecast:
         seen = np.array([log_error(accuracy(run)) for run in runs])
         noise = np.array([standard_error(run) for run in runs]) / np.exp(seen)
         weighted = short[rows].T / (noise**2 + (constants.own_spread / growth) ** 2)
-        variances = np.maximum(spreads**2, 1)
+        variances = np.concatenate([np.ones(count), spreads[count:] ** 2])
         for _ in range(_ROUNDS):
             covariance = np.linalg.inv(weighted @ short[rows] + np.diag(1 / variances))
-            mean = covariance @ weighted @ (seen - prior[rows] / growth)
-            variances = (TAIL_WEIGHT * spreads**2 + mean**2) / (TAIL_WEIGHT + 1)
+            mean = covariance @ weighted @ (seen - (prior - late)[rows] / growth)
+            variances[:count] = (TAIL_WEIGHT * spreads**2 + mean**2)[:count] / (TAIL_WEIGHT + 1)
 
-        briefly, fully = prior / growth + short @ mean, prior + effects @ mean[:count]
+        briefly, fully = (prior - late) / growth + short @ mean, prior + effects @ mean[:count]
         best = min(rows, key=briefly.__getitem__)
         fully += briefly[best] - constants.error_fall * np.log(ratio) - fully[best]
         # Full training is taken to do no worse than a short run would, or than guessing.

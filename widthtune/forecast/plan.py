@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from math import log
 from typing import NamedTuple
 
@@ -135,4 +136,11 @@ def _next_variant(forecast: Forecast) -> Variant | None:
     ]
     if nearer:
         return max(nearer, key=lambda variant: variant.width)
-    return None if choice in evidence.trained else choice
+    if choice not in evidence.trained:
+        return choice
+    # A wider run with another cut may have disappointed for its cut, and not for its width.
+    twin = replace(choice, width=widest)
+    untried = twin in forecast.errors and twin not in evidence.trained
+    other_cut = any(replace(run.variant, cut=choice.cut) == twin for run in evidence.runs)
+    promising = untried and forecast.difference(twin, choice).high > tolerance(forecast.space)
+    return twin if other_cut and promising else None

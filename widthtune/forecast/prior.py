@@ -12,6 +12,7 @@ import numpy as np
 
 from widthtune.forecast.constants import Constants
 from widthtune.forecast.evidence import Evidence, log_error
+from widthtune.models.variant import Variant
 from widthtune.saturation.profile import BAND
 from widthtune.training.trial import Trial
 
@@ -28,8 +29,12 @@ class Prior:
     def __init__(self, evidence: Evidence, constants: Constants) -> None:
         self.evidence, self.space, self.constants = evidence, evidence.space, constants
         self.tried = sorted({run.resolution for run in evidence.runs})
-        for method in ("resolution", "width", "cut", "_log_odds"):
+        for method in ("resolution", "width", "_log_odds"):
             setattr(self, method, cache(getattr(self, method)))
+
+    def total(self, variant: Variant) -> float:
+        width, side, cut = variant.width, variant.resolution, variant.cut
+        return self.resolution(side) + self.width(width, cut) + self.cut(cut, width, side)
 
     def large_field(self, resolution: int) -> bool:
         """Whether the deepest units span twice the input, even along their narrowest path.

@@ -13,7 +13,7 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from widthtune.errors import WidthtuneError
+from widthtune.errors import WidthtuneError, some
 
 _WRAPPERS = ("state_dict", "model_state_dict", "model_state", "model", "net")
 _SETTINGS = ("hyper_parameters", "config", "args")
@@ -105,17 +105,13 @@ def _first(said: Mapping[str, Any], kind: Any, *keys: str) -> tuple[Any, ...] | 
     return None
 
 
-def some(names: Collection[str]) -> str:
-    return ", ".join(list(names)[:3]) + (f" and {len(names) - 3:,} more" * (len(names) > 3))
-
-
 def misfit(saved: Collection[str], wanted: Collection[str]) -> str | None:
     """How the names of saved tensors differ from a model's, if they do."""
     faults = []
     if missing := [name for name in wanted if name not in saved]:
-        faults.append(f"it lacks {some(missing)}")
+        faults.append(f"it lacks {some(missing, 3)}")
     if spare := [name for name in saved if name not in wanted]:
-        faults.append(f"it has spare tensors, {some(spare)}")
+        faults.append(f"it has spare tensors, {some(spare, 3)}")
     return "; ".join(faults) or None
 
 

@@ -21,13 +21,27 @@ class _Reached(Exception):
     pass
 
 
-class _UpTo(fx.Tracer):
-    """Follows only the code that leads to the cut. Every other module is called as it is."""
+class _Undecided(Exception):
+    pass
 
-    def __init__(self, cut: str) -> None:
+
+class _UpTo(fx.Tracer):
+    """Follows only the code that leads to the cut. Every other module is called as it is.
+
+    `answers` are the outcomes of that code's `if`s, in order.
+    """
+
+    def __init__(self, cut: str, answers: list[bool]) -> None:
         super().__init__()
-        self.cut = cut
+        self.cut, self.answers = cut, iter(answers)
         self.proxy_buffer_attributes = True
+
+    def to_bool(self, obj: Any) -> bool:
+        if (answer := next(self.answers, None)) is None:
+            raise _Undecided(obj)
+        # The other branch is not traced, so an input that would take it must be refused.
+        torch._assert((obj != 0) == answer, "This network was cut for inputs of another size.")
+        return answer
 
     def is_leaf_module(self, m: nn.Module, module_qualified_name: str) -> bool:
         return not self.cut.startswith(f"{module_qualified_name}.")
@@ -51,16 +65,26 @@ class _Called(nn.Module):
         return self.run(x)
 
 
-def _trace(model: nn.Module, end: Call, training: bool) -> fx.GraphModule:
-    tracer, root = _UpTo(end.name), _Called(model.train(training))
+def _trace(model: nn.Module, end: Call, example: Tensor, answers: list[bool]) -> fx.GraphModule:
+    """Adds to `answers` what the example makes of each `if` on a shape."""
+    tracer, root = _UpTo(end.name, answers), _Called(model)
     try:
         tracer.trace(root)
     except _Reached as reached:
-        pooled: Any = end.pool(reached.args[0])
+        last: Any = end.pool(reached.args[0])
+        undecided = False
+    except _Undecided as question:
+        last, undecided = question.args[0], True
     graph, nodes = fx.Graph(), dict[fx.Node, fx.Node]()  # a new graph holds no class of ours
     graph.graph_copy(tracer.graph, nodes)
-    graph.output(nodes[pooled.node])
+    graph.output(nodes[last.node])
     traced = fx.GraphModule(root, graph, f"Cut{type(model).__name__}")
+    if undecided:
+        with evaluating(traced):
+            if isinstance(outcome := traced(example), Tensor):
+                raise ValueError("the code before it branches on the values of its input")
+        answers.append(bool(outcome))
+        return _trace(model, end, example, answers)
     traced.graph.eliminate_dead_code()  # auxiliary heads
     traced.delete_all_unused_submodules()
     traced.recompile()
@@ -80,12 +104,14 @@ def cut_after(model: nn.Module, name: str, example: Tensor, classes: int) -> nn.
             raise ValueError("it is called more than once")
         if not end.shape:
             raise ValueError("it does not give one tensor of features")
-        network = _trace(model, end, training=False)
-        if _trace(model, end, training=True).code != network.code:
+        answers: list[bool] = []
+        network = _trace(model.eval(), end, example, answers)
+        if _trace(model.train(), end, example, answers).code != network.code:
             raise ValueError("the code before it differs in training, as with functional dropout")
         with evaluating(model), pooled_outputs(model, {name: end}) as expected:
             model(example)
             features = network.eval()(example)
+            network(example[:1] if len(example) > 1 else torch.cat([example] * 2))
         if len(features) != len(example) or not torch.allclose(features, expected[name][0]):
             raise ValueError("the code before it can't be traced faithfully")
     except Exception as error:

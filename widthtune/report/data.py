@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from rich.console import Group, RenderableType
 
-from widthtune.data.source import some
 from widthtune.data.summary import Summary
+from widthtune.errors import some
 from widthtune.report.text import bullets, literal, section, table
 from widthtune.settings import Augmentation
 

@@ -2,7 +2,7 @@
 
 from rich.console import Group, RenderableType
 
-from widthtune.data.source import some
+from widthtune.errors import some
 from widthtune.report.profile import Bars
 from widthtune.report.text import bullets, literal, percent, section, table
 from widthtune.saturation.relevance import ALPHA, Relevance

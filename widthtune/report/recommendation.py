@@ -1,6 +1,5 @@
 """A recommendation for the terminal: verdict, reasons, trials, profile, next steps."""
 
-import shlex
 from collections.abc import Callable
 from pathlib import Path
 
@@ -8,6 +7,7 @@ from rich.console import Group, RenderableType
 from rich.padding import Padding
 from rich.table import Table
 
+from widthtune.errors import for_shell
 from widthtune.quantities import count_text, seconds_text
 from widthtune.report.data import data_lines
 from widthtune.report.profile import Bars
@@ -163,7 +163,7 @@ def commands(result: Recommendation) -> list[str]:
         return [build, f"result.train({'' if task.data else 'data=data'})"]
     here, folder = Path.cwd(), result.directory
     shown = str(folder.relative_to(here) if folder.is_relative_to(here) else folder)
-    return [build, f"widthtune train {shlex.quote('./' * shown.startswith('-') + shown)}"]
+    return [build, f"widthtune train {for_shell('./' * shown.startswith('-') + shown)}"]
 
 
 def _table(rows: list[list[str]], bold: list[bool]) -> Table:

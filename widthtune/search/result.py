@@ -136,7 +136,10 @@ class Recommendation:
         """A new model of the advised size. A loaded result needs a Python object passed again."""
         classes = len(self.data.classes)
         builder = Builder(
-            find_family(self._source(model)), classes, self.channels, self.task.pretrained
+            find_family(self._source(model), self.task.pretrained),
+            classes,
+            self.channels,
+            self.task.pretrained,
         )
         return builder.for_training(self.choice)
 

@@ -91,9 +91,9 @@ class SizeSampler(PlanSampler):
 
     def finished(self, study: optuna.Study) -> list[Trial]:
         ended = (trial for trial in study.get_trials(deepcopy=False) if trial.state.is_finished())
-        return [
-            self._trial(trial) for trial in ended if {"width", "resolution"} <= set(trial.params)
-        ]
+        trials = [self._trial(t) for t in ended if {"width", "resolution"} <= set(t.params)]
+        # Later trials of one size try other settings, which the other sizes did not get.
+        return [*reversed({trial.run: trial for trial in reversed(trials)}.values())]
 
     def _trial(self, ended: FrozenTrial) -> Trial:
         params, space, accuracy = ended.params, self.space, ended.value

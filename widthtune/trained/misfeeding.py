@@ -5,7 +5,6 @@ Other usual ways are tried on training images. The best must prove itself on val
 
 import csv
 import io
-import shlex
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
@@ -17,7 +16,8 @@ from torch import Tensor, nn
 
 from widthtune.data.images import Split
 from widthtune.data.preprocess import Preprocess
-from widthtune.flow import main_output
+from widthtune.errors import for_shell
+from widthtune.flow import logits_of
 from widthtune.models.catalogue import IMAGENET
 from widthtune.trained.feeding import NATURAL, Feeding, natural_order
 from widthtune.training.loop import PROFILE_IMAGES, Trainer
@@ -86,12 +86,14 @@ def _clearly_better(right: np.ndarray, rival: np.ndarray) -> bool:
 
 @torch.no_grad()
 def _guesses(trainer: Trainer, preprocess: Preprocess, split: Split) -> np.ndarray:
-    guesses = []
+    guesses, logits = (
+        [],
+        logits_of(trainer.model.eval(), len(trainer.batches.images.summary.classes)),
+    )
     for start in range(0, len(split.rows), _BATCH):
         pixels = preprocess.resize(trainer.batches.images.read(split.rows[start : start + _BATCH]))
         batch = preprocess.normalise(pixels.to(trainer.device))
-        output = trainer.model.eval()(batch.contiguous(memory_format=trainer.layout))
-        guesses.append(main_output(output).argmax(1))
+        guesses.append(logits(batch.contiguous(memory_format=trainer.layout)).argmax(1))
     return torch.cat(guesses).cpu().numpy()
 
 
@@ -196,4 +198,4 @@ def _flags(best: Preprocess, order: tuple[str, ...], feeding: Feeding) -> str:
     if order != feeding.classes:
         csv.writer(line := io.StringIO(), lineterminator="").writerow(order)
         flags += ["--classes", NATURAL if order == natural_order(order) else line.getvalue()]
-    return shlex.join(flags)
+    return for_shell(*flags)

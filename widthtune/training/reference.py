@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from widthtune.flow import main_output
+from widthtune.flow import logits_of
 from widthtune.training.hardware import seeded
 
 ROUNDING = 1e-3  # of the largest output; float32 on other processors differs by about 1e-5
@@ -44,6 +44,6 @@ def _output(model: nn.Module, batch: Tensor, seed: int) -> Tensor:
         one_dnn: Any = torch.backends.mkldnn
         callers, one_dnn.enabled = one_dnn.enabled, False
         try:
-            return main_output(model.eval()(batch)).float().contiguous()
+            return logits_of(model.eval())(batch).float().contiguous()
         finally:
             one_dnn.enabled = callers

@@ -107,13 +107,11 @@ def profile_figures(profile: Profile) -> dict[str, Any]:
     }
 
 
-def make_trainer(
-    builder: Builder, images: Images, run: Run, device: torch.device, trained: bool = False
-) -> Trainer:
-    """Call it, and use the trainer, inside `seeded`. `trained` weights expect the usual input."""
-    model = builder.build(run) if trained else builder.for_training(run)
+def make_trainer(builder: Builder, images: Images, run: Run, device: torch.device) -> Trainer:
+    """Call it, and use the trainer, inside `seeded`."""
+    model = builder.for_training(run)
     mean, std = images.mean, images.std
-    if (trained or builder.pretrained) and len(mean) == 3:
+    if builder.pretrained and len(mean) == 3:
         mean, std = builder.family.normalisation
     preprocess = images.preprocess(run.resolution, mean, std, builder.channels)
     return Trainer(model, Batches(images, preprocess, device), run.recipe, run.seed)

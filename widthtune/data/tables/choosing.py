@@ -2,19 +2,18 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from shlex import quote
 
 from widthtune.data.labels import canonical, is_missing
 from widthtune.data.listing import last_part
 from widthtune.data.reading import Reading
-from widthtune.data.source import FOLDER, some
+from widthtune.data.source import FOLDER
 from widthtune.data.tables import label_column
 from widthtune.data.tables.joining import Rows
 from widthtune.data.tables.label_column import Candidate, Sign, same_classes
 from widthtune.data.tables.table import truth
 from widthtune.data.tables.targets import is_number
 from widthtune.data.words import HELD_OUT
-from widthtune.errors import WidthtuneError
+from widthtune.errors import WidthtuneError, for_shell, some
 
 Pairs = list[tuple[str, str]]  # an image's label in a column, and its folder
 
@@ -105,7 +104,7 @@ def _folders_win(tables: Sequence[Rows], folders: Reading, sign: Sign) -> bool:
         f"The classes may be the folders ({some(sorted(set(folders.labels.values())), 4)}): then "
         f"pass --label {FOLDER}. Or they are in {tables[0].table.name}, whose column {heading} "
         f"says otherwise ({some(sorted({label for label, _ in pairs}), 4)}): then pass --label "
-        f"{quote(heading)}."
+        f"{for_shell(heading)}."
     )
 
 

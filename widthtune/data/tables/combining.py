@@ -8,13 +8,13 @@ from os.path import commonprefix
 from widthtune.data.labels import canonical, is_missing
 from widthtune.data.listing import Listing, folder_of, last_part
 from widthtune.data.reading import NO_SPLIT, Reading
-from widthtune.data.source import SkippedFile, some
+from widthtune.data.source import SkippedFile
 from widthtune.data.tables import label_column
 from widthtune.data.tables.finder import Finder
 from widthtune.data.tables.joining import Rows, join_labels, join_splits, unusable
 from widthtune.data.tables.label_column import Candidate, Sign
 from widthtune.data.words import HELD_OUT, plain_split, split_of
-from widthtune.errors import WidthtuneError
+from widthtune.errors import WidthtuneError, some
 
 
 def by_tables(

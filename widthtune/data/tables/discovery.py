@@ -1,13 +1,12 @@
 """Which of the files in a folder are tables of its images."""
 
 from widthtune.data.listing import folder_of, last_part, stem_of
-from widthtune.data.source import some
 from widthtune.data.tables import EXTENSIONS
 from widthtune.data.tables.finder import Finder
 from widthtune.data.tables.parsing import read_table
 from widthtune.data.tables.table import Table
 from widthtune.data.words import HELD_OUT, split_in
-from widthtune.errors import WidthtuneError
+from widthtune.errors import WidthtuneError, some
 
 _NOT_READ = (".xlsx", ".xls", ".ods", ".json", ".jsonl", ".parquet", ".mat")
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from widthtune.data.labels import canonical
 from widthtune.data.listing import last_part
 from widthtune.data.reading import MASK, UNREAD_KIND
-from widthtune.data.source import SkippedFile, some
+from widthtune.data.source import SkippedFile
 from widthtune.data.tables import label_column
 from widthtune.data.tables.finder import Finder
 from widthtune.data.tables.label_column import MOST_SEVERAL, SEVERAL, Candidate
@@ -15,7 +15,7 @@ from widthtune.data.tables.split_column import read_splits
 from widthtune.data.tables.table import Table, locate
 from widthtune.data.tables.targets import check_classes, missing_among, not_yet, spellings
 from widthtune.data.words import HELD_OUT
-from widthtune.errors import WidthtuneError
+from widthtune.errors import WidthtuneError, some
 from widthtune.settings import ReadOptions
 
 

@@ -6,11 +6,11 @@ from enum import IntEnum
 
 from widthtune.data.labels import canonical
 from widthtune.data.listing import is_image
-from widthtune.data.source import some
 from widthtune.data.tables import group_column
 from widthtune.data.tables.table import Column, Table
 from widthtune.data.tables.targets import is_number, not_yet
 from widthtune.data.words import LABEL_WORDS, words
+from widthtune.errors import some
 
 SEVERAL = "\0several"  # in place of a label, where a row marks more than one class
 MOST_SEVERAL = 0.02  # a larger share of such rows is no slip: the labels are tags

@@ -4,10 +4,9 @@ from collections.abc import Mapping, Sequence
 
 from widthtune.data.labels import canonical
 from widthtune.data.reading import NO_SPLIT
-from widthtune.data.source import some
 from widthtune.data.tables.table import Column, Table
 from widthtune.data.words import LABEL_WORDS, plain_split, split_of, words
-from widthtune.errors import WidthtuneError
+from widthtune.errors import WidthtuneError, some
 
 _SPLIT_HEADINGS = ("split", "splits", "partition", "set", "subset")
 _FOLDS = ("fold", "folds", "kfold")

@@ -6,9 +6,8 @@ from collections.abc import Collection, Iterable
 from unicodedata import normalize
 
 from widthtune.data.labels import canonical, is_missing
-from widthtune.data.source import some
 from widthtune.data.words import words
-from widthtune.errors import WidthtuneError
+from widthtune.errors import WidthtuneError, some
 
 FEW_VALUES = 10  # so few numbers may be grades, if they repeat
 _NUMBER = re.compile(r"[+-]?(\d+([.,]\d+)*|[.,]\d+)(e[+-]?\d+)?", re.IGNORECASE)
