@@ -121,6 +121,7 @@ def frames():
 
 
 def chance(photos, count=300, copies=6):
+    rng.bit_generator.state = np.random.default_rng(0).bit_generator.state
     originals = [opened(photo) for photo in photos[:: len(photos) // count][:count]]
     pixels = np.stack(
         [
@@ -130,7 +131,9 @@ def chance(photos, count=300, copies=6):
         ]
     )
     labels = rng.permutation(np.arange(count) % 2).repeat(copies)
-    old = prepare(open_source((pixels, labels)), 32, format_1=True)
+    ours, old = (prepare(open_source((pixels, labels)), 32, format_1=f) for f in (False, True))
+    leaked = np.isin(ours.val.rows // copies, ours.train.rows // copies)
+    record("validation images with a copy in training", "now", int(leaked.sum()), len(leaked))
     drawn = [(old.read(split.rows), split.labels) for split in (old.train, old.val)]
     for split, (data, val) in (("now", ((pixels, labels), None)), ("format 1", drawn)):
         with tempfile.TemporaryDirectory() as out:

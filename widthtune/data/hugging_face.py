@@ -24,7 +24,8 @@ def hugging_face_rows(data: Any, options: ReadOptions, training: bool) -> Rows:
             "The data set is a stream, and images are needed in any order. Load it without "
             "streaming=True, or keep a part: datasets.Dataset.from_list(list(stream.take(20_000)))."
         )
-    import datasets  # the user has it, since they gave one of its objects
+    # The user has it, since they gave one of its objects.
+    import datasets  # type: ignore[import-untyped]
 
     features, data = data.features, data.with_format(None)
     images = [name for name, feature in features.items() if isinstance(feature, datasets.Image)]

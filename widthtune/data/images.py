@@ -135,7 +135,9 @@ def _check_classes(name: str, classes: set[str]) -> None:
 
 
 def _unreadable(name: str, items: Sequence[Item], faults: np.ndarray) -> list[SkippedFile]:
-    skipped = [SkippedFile(items[row].name, str(faults[row])) for row in np.flatnonzero(faults)]
+    skipped = [
+        SkippedFile(items[row].name, str(faults[row])) for row in np.flatnonzero(faults).tolist()
+    ]
     if len(skipped) > min(max(MOST_UNREADABLE * len(items), FEW_UNREADABLE), len(items) / 2):
         raise WidthtuneError(
             f"{len(skipped):,} of {len(items):,} images in {name} can't be read, such as "
@@ -163,7 +165,9 @@ def _summary(
         for split, held in zip(splits, (False, True), strict=True)
     )
     notes = [*source.notes, *sides.notes]
-    if strangers := {plan.items[row].label for row in np.flatnonzero(sides.val)} - set(classes):
+    if strangers := {plan.items[row].label for row in np.flatnonzero(sides.val).tolist()} - set(
+        classes
+    ):
         notes.append(f"Only in validation, so left out: {', '.join(sorted(strangers))}.")
     if unchecked := sorted(set(classes) - {classes[label] for label in splits[1].labels}):
         notes.append(f"Not in validation, so not scored: {', '.join(unchecked)}.")

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pi_heif
+import pi_heif  # type: ignore[import-untyped]
 import tifffile
 from PIL import Image, ImageOps, UnidentifiedImageError
 

@@ -130,7 +130,9 @@ def _first_of_one_label(copies: np.ndarray, labels: np.ndarray, trains: np.ndarr
 
 
 def _straddling(items: Sequence[Item], val: np.ndarray) -> list[str]:
-    trained, held = ({items[row].group for row in np.flatnonzero(side)} for side in (~val, val))
+    trained, held = (
+        {items[row].group for row in np.flatnonzero(side).tolist()} for side in (~val, val)
+    )
     return sorted(group for group in trained & held if group is not None)
 
 
@@ -144,7 +146,7 @@ def _nothing_to_score(
             "images with --val."
         )
     if plan.own and not np.isin(plan.labels[plan.val], trained).any():
-        names = sorted({plan.items[row].label for row in np.flatnonzero(plan.val)})
+        names = sorted({plan.items[row].label for row in np.flatnonzero(plan.val).tolist()})
         return WidthtuneError(
             f"{start}: validation's classes ({some(names)}) are not among training's. Give "
             "them the same names."

@@ -87,7 +87,7 @@ def hold_out(
     def groups_in(label: int) -> list[int]:
         return [group for group in dict.fromkeys(groups[classes[label]]) if not barred[group]]
 
-    for label in np.flatnonzero(held > most):
+    for label in np.flatnonzero(held > most).tolist():
         for group in reversed(groups_in(label)):
             if val[group] and held[label] > most[label]:
                 val[group] = False
@@ -95,7 +95,7 @@ def hold_out(
     # A class with nothing held out may take a larger group, but always keeps some to train on.
     for wanted, limit in ((least, most), (1, sizes // 2), (1, sizes - 1)):
         wanted = np.broadcast_to(wanted, sizes.shape)
-        for label in np.flatnonzero(held < wanted):
+        for label in np.flatnonzero(held < wanted).tolist():
             for group in groups_in(label):
                 if held[label] >= wanted[label]:
                     break

@@ -29,13 +29,12 @@ def torch_rows(data: Any) -> Rows:
     if isinstance(data, TensorDataset):
         data = data.tensors
     if isinstance(data, tuple) and len(data) == 2:
-        # By position: a pandas column would look rows up by its own index.
-        images, labels = (getattr(part, "array", part) for part in data)
+        # A pandas column would look rows up by its own index, not by position.
+        images, labels = (part.to_numpy() if hasattr(part, "iloc") else part for part in data)
         if len(images) != len(labels):
             raise WidthtuneError(
                 f"There are {len(images)} images but {len(labels)} labels. Pass (images, labels)."
             )
-        labels = labels.to_numpy() if hasattr(labels, "to_numpy") else labels
         return Rows(images.__getitem__, lambda row: _pattern(images[row]), labels)
     if (
         isinstance(data, IterableDataset)
