@@ -45,7 +45,7 @@ PAIRS = {
     ),
     "vit/imagenette": Pair(
         "vit_tiny_patch16_224", "imagenette", 10, 160, 9469,
-        (0.125, 0.25, 0.5), (32, 64), ("blocks.5", "blocks.2"),
+        (0.125, 0.25), (32, 64), ("blocks.5", "blocks.2"),
     ),
     "resnet18/cifar10": Pair("resnet18", "cifar10", 10, 32, 10_000),
     "darknet17/fashion": Pair(

@@ -1,7 +1,7 @@
 """python recipes/benchmarks/verdicts.py      (after score.py)
 
-What `inspect` says of each fully trained whole cell of the sweep, beside the points that the best wider
-cell at its resolution really gains. Writes reports/verdicts.csv.
+What `inspect` says of each fully trained whole cell of the sweep, beside the points that the best
+wider cell at its resolution really gains. Writes reports/verdicts.csv.
 """
 
 import csv
