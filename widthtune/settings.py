@@ -4,31 +4,27 @@ Nothing here imports torch, so that `--help` and a mistyped value are answered a
 """
 
 import inspect
-import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
-from functools import partial, wraps
-from numbers import Real
+from functools import wraps
 from pathlib import Path
 from typing import Any, Literal, Self, TypeVar
 
-from widthtune.errors import WidthtuneError
-from widthtune.quantities import COUNTS, SECONDS, numbers, quantity, whole
+from widthtune import checks
+from widthtune.checks import Check
+from widthtune.quantities import COUNTS, SECONDS
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-Check = Callable[[str, Any], Any]
 Optimizer = Literal["adamw", "sgd"]
 Fit = Literal["crop", "pad", "stretch"]
 
 BUDGET, IMAGES, FULL, SCALE = "Budget", "Images", "Full training", "Scaling out"
-WHOLE = "none"  # among --cuts
-MOST_LISTED = 32
 
 
 @dataclass(frozen=True)
 class About:
     help: str
-    check: Check | None  # raises, or returns the value in its plain form
+    check: Check | None
     panel: str | None
     typed_as: type  # on the command line
     keyed: bool  # whether another value makes another search
@@ -84,63 +80,6 @@ def takes(*records: type[Settings]) -> Callable[[Function], Function]:
     return decorate
 
 
-def _whole(least: int, most: int) -> Check:
-    return partial(whole, least=least, most=most)
-
-
-check_steps = _whole(1, 1_000_000)
-
-
-def _amount(units: Mapping[str, float], example: str) -> Check:
-    return partial(quantity, units=units, example=example)
-
-
-def _up_to(most: float, meaning: str) -> Check:
-    def check(name: str, value: Any) -> float:
-        if not isinstance(value, Real) or not 0 <= float(value) <= most:
-            raise WidthtuneError(f"{name} is {meaning}, from 0 to {most:g}, not {value!r}.")
-        return float(value)
-
-    return check
-
-
-def _one_of(*words: str) -> Check:
-    def check(name: str, value: Any) -> str:
-        if value not in words:
-            choices = f"{', '.join(words[:-1])} or {words[-1]}"
-            raise WidthtuneError(f"{name} must be {choices}, not {value!r}.")
-        return value
-
-    return check
-
-
-def _few(name: str, values: list[Any]) -> tuple[Any, ...]:
-    if not 0 < len(values) <= MOST_LISTED:
-        raise WidthtuneError(f"Give from 1 to {MOST_LISTED} {name}, not {len(values)}.")
-    return tuple(values)
-
-
-def _widths(name: str, value: Any) -> tuple[float, ...]:
-    return _few(name, numbers(name, value, "0.25,0.5,1"))
-
-
-def _sides(name: str, value: Any) -> tuple[int, ...]:
-    return _few(name, [int(n) if n.is_integer() else n for n in numbers(name, value, "64,128")])
-
-
-def cut_name(value: Any) -> str | None:
-    """None for the whole network, however that is written."""
-    if value is not None and not isinstance(value, str):
-        raise WidthtuneError(f"A cut is a module's name, such as layer3, or none; not {value!r}.")
-    return None if value is None or value.strip().lower() in (WHOLE, "") else value.strip()
-
-
-def _cuts(name: str, value: Any) -> tuple[str | None, ...]:
-    listed = value if isinstance(value, Iterable) else [value]
-    items = re.findall(r"[^,;\s]+", value) if isinstance(value, str) else listed
-    return _few(name, sorted(set(map(cut_name, items)), key=lambda cut: cut or ""))
-
-
 @dataclass(frozen=True)
 class ReadOptions(Settings):
     """What the user has settled where the data can be read in more than one way."""
@@ -165,7 +104,7 @@ class Augmentation(Settings):
     fit: Fit = setting(
         "crop",
         "How images become square: crop, pad or stretch.",
-        _one_of("crop", "pad", "stretch"),
+        checks.one_of("crop", "pad", "stretch"),
         IMAGES,
     )
     flip: bool = setting(
@@ -174,7 +113,7 @@ class Augmentation(Settings):
     shift: float = setting(
         0.125,
         "Move images by up to this share of their side.",
-        _up_to(0.5, "a share of the side"),
+        checks.up_to(0.5, "a share of the side"),
         IMAGES,
         float,
     )
@@ -185,17 +124,17 @@ class Schedule(Settings):
     """The parts of the full recipe that users set; None leaves one to widthtune."""
 
     epochs: int | None = setting(
-        None, "Default: 15, and at least 2,000 steps.", _whole(1, 100_000), FULL, int
+        None, "Default: 15, and at least 2,000 steps.", checks.whole_number(1, 100_000), FULL, int
     )
-    optimizer: Optimizer = setting("adamw", "adamw or sgd.", _one_of("adamw", "sgd"), FULL)
+    optimizer: Optimizer = setting("adamw", "adamw or sgd.", checks.one_of("adamw", "sgd"), FULL)
     lr: float | None = setting(
         None,
         "The peak learning rate. Default: to suit the model.",
-        _amount({"": 1}, "0.003"),
+        checks.amount({"": 1}, "0.003"),
         FULL,
         float,
     )
-    batch_size: int = setting(64, "Images in a step.", _whole(2, 65_536), FULL, int)
+    batch_size: int = setting(64, "Images in a step.", checks.whole_number(2, 65_536), FULL, int)
 
 
 @dataclass(frozen=True)
@@ -209,7 +148,7 @@ class Setup(Settings):
     seed: int = setting(
         0,
         "Repeats a run: exactly on the same CPU, and closely on a GPU.",
-        _whole(0, 2**32 - 1),
+        checks.whole_number(0, 2**32 - 1),
         None,
         int,
         True,
@@ -227,40 +166,42 @@ class Offer(Settings):
     """The variants to choose from, and what to choose by."""
 
     widths: tuple[float, ...] | None = setting(
-        None, "Such as 0.25,0.5,1. Default: 1/8 to 2.", _widths, keyed=True
+        None, "Such as 0.25,0.5,1. Default: 1/8 to 2.", checks.widths, keyed=True
     )
     resolutions: tuple[int, ...] | None = setting(
-        None, "Such as 64,128. Default: 32 px to the model's own.", _sides, keyed=True
+        None, "Such as 64,128. Default: 32 px to the model's own.", checks.resolutions, keyed=True
     )
     cuts: tuple[str | None, ...] | None = setting(
         None,
         "The modules after which the network may end, such as none,layer3; none keeps it whole. "
         "Default: whole, or without its last stages.",
-        _cuts,
+        checks.cuts,
         keyed=True,
     )
     max_params: float | None = setting(
-        None, "The most parameters, such as 3M.", _amount(COUNTS, "3M"), BUDGET, keyed=True
+        None, "The most parameters, such as 3M.", checks.amount(COUNTS, "3M"), BUDGET, keyed=True
     )
     max_macs: float | None = setting(
         None,
         "The most multiply-adds an image, such as 200M.",
-        _amount(COUNTS, "200M"),
+        checks.amount(COUNTS, "200M"),
         BUDGET,
         keyed=True,
     )
     max_latency: float | None = setting(
         None,
         "The longest a batch may take here, such as 5ms.",
-        _amount(SECONDS, "5ms"),
+        checks.amount(SECONDS, "5ms"),
         BUDGET,
         keyed=True,
     )
-    latency_batch: int = setting(1, "Images in that batch.", _whole(1, 4096), BUDGET, int, True)
+    latency_batch: int = setting(
+        1, "Images in that batch.", checks.whole_number(1, 4096), BUDGET, int, True
+    )
     tolerance: float = setting(
         1.0,
         "With no limit set: points to give up for a cheaper size.",
-        _up_to(100, "in points of accuracy"),
+        checks.up_to(100, "in points of accuracy"),
         BUDGET,
         float,
         True,
@@ -268,7 +209,7 @@ class Offer(Settings):
     steps: int | None = setting(
         None,
         "Steps in a short run. Default: 300, and 900 if that learns too little.",
-        check_steps,
+        checks.steps,
         None,
         int,
         True,
@@ -280,7 +221,10 @@ class Running(Settings):
     """How a search is carried out."""
 
     time: float | None = setting(
-        None, "Stop searching after this long, such as 10m.", _amount(SECONDS, "90s or 10m"), BUDGET
+        None,
+        "Stop searching after this long, such as 10m.",
+        checks.amount(SECONDS, "90s or 10m"),
+        BUDGET,
     )
     verify: bool = setting(
         False, "Also train the advice and the stock size in full.", None, FULL, bool
@@ -292,7 +236,11 @@ class Running(Settings):
         False, "Run every size, not the few that the search picks.", None, SCALE, bool, True
     )
     workers: int | None = setting(
-        None, "Start a local Dask cluster of this many workers.", _whole(1, 256), SCALE, int
+        None,
+        "Start a local Dask cluster of this many workers.",
+        checks.whole_number(1, 256),
+        SCALE,
+        int,
     )
     scheduler: str | None = setting(None, "Join the Dask cluster at this address.", panel=SCALE)
 

@@ -10,7 +10,8 @@ from widthtune.models.catalogue import find_family
 from widthtune.models.cost import count_params
 from widthtune.models.variant import Variant
 from widthtune.saturation.profile import Layer
-from widthtune.search.candidates import Candidates, last_that_fits
+from widthtune.search.candidates import Candidates
+from widthtune.search.filling import last_that_fits
 from widthtune.settings import Offer
 
 from samples import QUICK, TINY, tiny
@@ -73,10 +74,13 @@ def test_bisection_finds_what_trying_all_finds(seed):
     rng = np.random.default_rng(seed)
     shares = np.sort(rng.uniform(0.01, 3, 30)) * rng.choice([0.3, 1, 200])
     rising = [Variant(n + 1, 32) for n in range(30)]
-    found = last_that_fits(
-        rising, lambda v: v.width, lambda v: shares[v.width - 1], rng.uniform(1, 30)
-    )
-    assert (found.width if found else 0) == (shares <= 1).sum()
+    possible = rng.random(30) > 0.2
+
+    def share(variant):
+        return shares[variant.width - 1] if possible[variant.width - 1] else None
+
+    found = last_that_fits(rising, "width", share, rng.uniform(1, 30))
+    assert (found.width if found else 0) == max([0, *1 + np.flatnonzero(possible & (shares <= 1))])
 
 
 def test_the_report_states_the_budget_and_its_use(colours):

@@ -15,6 +15,7 @@ Confidence = Literal["high", "medium", "low"]
 
 # The most that another variant may gain beyond the tolerance, at the top of its interval.
 AT_STAKE = {"high": 1.5, "medium": 4.0}
+MOSTLY_USED = 0.5
 FEW_IMAGES = 0.025  # a standard error above which a point or two can't be seen
 
 
@@ -24,7 +25,7 @@ class Assessment:
     warnings: tuple[str, ...]
 
 
-def assess(forecast: Forecast, finished: bool) -> Assessment:
+def assess(forecast: Forecast, finished: bool, budget_used: float = 1) -> Assessment:
     evidence, choice = forecast.evidence, choose(forecast)
     grave, mild = [] if finished else [_unfinished(forecast, choice)], _set_aside(forecast)
     if not forecast.errors:
@@ -46,7 +47,10 @@ def assess(forecast: Forecast, finished: bool) -> Assessment:
             mild.append("Only one size was run, so nothing was compared. Offer more sizes.")
         else:
             mild.append("No run did clearly better than another. Check the advice with --verify.")
-    mild += _edges(forecast, choice)
+    if not forecast.space.budgeted:
+        mild += _upper_edges(forecast, choice) + _lower_edges(forecast, choice)
+    elif budget_used < MOSTLY_USED:  # otherwise the budget is the edge, and the user drew it
+        mild += _upper_edges(forecast, choice)
     rival = max(forecast.errors, key=lambda other: forecast.difference(other, choice).high)
     most = forecast.difference(rival, choice).high
     at_stake = most - tolerance(forecast.space)
@@ -96,25 +100,29 @@ def _set_aside(forecast: Forecast) -> list[str]:
     return warnings
 
 
-def _edges(forecast: Forecast, choice: Variant) -> list[str]:
-    space, warnings = forecast.space, []
-    widths, sides, side = space.widths, space.resolutions, choice.resolution
-    if space.budgeted:
-        return []  # the budget is the edge, and the user drew it
+def _upper_edges(forecast: Forecast, choice: Variant) -> list[str]:
+    widths, sides, side = forecast.space.widths, forecast.space.resolutions, choice.resolution
+    warnings = []
     if widths[0] < widths[-1] == choice.width < WIDEST:
         warnings.append(f"No wider size was considered. Try larger --widths, up to {WIDEST:g}.")
+    tail = forecast.evidence.deep_tail(forecast.evidence.fullest_run(side))
+    if side == sides[-1] and has_room(forecast, choice) and (len(sides) > 1 or tail):
+        warnings.append(
+            f"No higher resolution was considered, and more may pay. Try --resolutions "
+            f"{side},{side * 3 // 2}."
+        )
+    return warnings
+
+
+def _lower_edges(forecast: Forecast, choice: Variant) -> list[str]:
+    widths, sides, side = forecast.space.widths, forecast.space.resolutions, choice.resolution
+    warnings = []
     if NARROWEST < choice.width == widths[0] < widths[-1]:
         warnings.append(
             f"No narrower size was considered, and less may do. Try --widths "
             f"{max(NARROWEST, widths[0] / 2):g},{widths[0]:g}."
         )
-    starved = forecast.evidence.deep_tail(forecast.evidence.fullest_run(side))
-    if side == sides[-1] and has_room(forecast, choice) and (len(sides) > 1 or starved):
-        warnings.append(
-            f"No higher resolution was considered, and more may pay. Try --resolutions "
-            f"{side},{side * 3 // 2}."
-        )
-    elif side == sides[0] != sides[-1]:
+    if side == sides[0] != sides[-1]:
         warnings.append(
             f"No lower resolution was considered, and less may do. Try --resolutions "
             f"{side * 3 // 4},{side}."

@@ -7,6 +7,7 @@ from numbers import Integral
 import torch
 from torch import Tensor, nn
 
+from widthtune.checks import cut_name
 from widthtune.errors import WidthtuneError, first_line
 from widthtune.flow import logits_of
 from widthtune.models.catalogue import Family, ModelLike, find_family
@@ -18,7 +19,6 @@ from widthtune.models.rehearsal import rehearsal
 from widthtune.models.scaling import Scaler, check_width, refusal
 from widthtune.models.sizing import Unscalable
 from widthtune.models.variant import Variant
-from widthtune.settings import cut_name
 
 SMALLEST, LARGEST = 8, 2048
 _MOST_KEPT_PARAMS = 80e6

@@ -1,9 +1,8 @@
 """Which variants a model can take, and which of them fit the budget."""
 
-from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from math import inf, sqrt
+from math import inf
 from time import monotonic
 
 import torch
@@ -19,14 +18,14 @@ from widthtune.models.variant import Variant
 from widthtune.progress import Progress, silent
 from widthtune.quantities import count_text, seconds_text
 from widthtune.search.costs import Costs
+from widthtune.search.filling import Filler
 from widthtune.settings import Offer
 from widthtune.training.recipe import full_convolutions, short_steps
 
 WIDTHS = (0.125, 0.25, 0.5, 1.0, 2.0)
-# A budget is a sharp line, so the widths between are worth having, and one just under it.
+# A budget is a sharp line, so the widths between are worth having.
 BUDGET_WIDTHS = (0.125, 0.1875, 0.25, 0.375, 0.5, 0.75, 1.0, 1.5, 2.0)
-FINE_WIDTHS = (*(n / 64 for n in range(4, 32)), *(n / 32 for n in range(16, 65)))
-LOWEST_RESOLUTION, FINE_RESOLUTION = 32, 16
+LOWEST_RESOLUTION = 32
 
 
 def default_resolutions(own: int) -> list[int]:
@@ -37,22 +36,6 @@ def default_resolutions(own: int) -> list[int]:
     """
     doublings = (LOWEST_RESOLUTION << power for power in range(7))
     return [*(side for side in doublings if side * 1.4 < own), own]
-
-
-def last_that_fits(
-    rising: Sequence[Variant],
-    size: Callable[[Variant], float],
-    share: Callable[[Variant], float],
-    start: float,
-) -> Variant | None:
-    """Bisection that measures few: it guesses that cost grows as the square of `size`."""
-    low, high, guess = -1, len(rising), start
-    while high - low > 1:
-        index = min(range(low + 1, high), key=lambda index: abs(size(rising[index]) - guess))
-        used = share(rising[index])
-        low, high = (index, high) if used <= 1 else (low, index)
-        guess = size(rising[index]) / sqrt(min(used, 4))
-    return rising[low] if low >= 0 else None
 
 
 class Candidates:
@@ -121,13 +104,8 @@ class Candidates:
 
     def stock(self) -> Variant | None:
         """The model as it comes; None if it does not run at what we take for its own resolution."""
-        usable = [side for side in self.offered if str(side) not in self._refusals.get("{} px", {})]
         with suppress(WidthtuneError):
-            self.costs.of(
-                variant := Variant(
-                    1.0, usable[-1] if self._own in set(self.offered) - set(usable) else self._own
-                )
-            )
+            self.costs.of(variant := Variant(1.0, self._own))
             return variant
         return None
 
@@ -155,75 +133,54 @@ class Candidates:
             self._refuse("{}", "cuts", WrongCut(cause))
         return cuts
 
-    def _takes(self, variant: Variant) -> bool:
-        try:
-            self.builder.check(variant.width, variant.resolution)
-        except WidthtuneError as error:
-            self._refuse("width {}", f"{variant.width:g}", error)
-            return False
-        return True
+    def _widths_at(self, side: int) -> list[float]:
+        taken = []
+        for width in self.widths:
+            try:
+                self.builder.check(width, side)
+                taken.append(width)
+            except WidthtuneError as error:
+                self._refuse("width {}", f"{width:g}", error)
+        return taken
 
-    def _share(self, variant: Variant) -> float:
-        try:
-            return self.costs.share(variant)
-        except WidthtuneError:  # a size between the usual ones that the model can't take
-            return inf
-
-    def _row(self, side: int, cut: str | None, start: float) -> list[Variant]:
-        """The widths that fit, and unless the user lists them, the one that fills the budget."""
-        listed = [v for width in self.widths if self._takes(v := Variant(width, side, cut=cut))]
-        if not self.budget:
-            return listed
-        filled = not (self.offer.widths or self.builder.pretrained)
-        rising = [Variant(width, side, cut=cut) for width in FINE_WIDTHS] if filled else listed
-        widest = last_that_fits(rising, lambda v: v.width, self._share, start)
-        return [*(v for v in listed if v.width < widest.width), widest] if widest else []
-
-    def _highest(self, rows: list[Variant]) -> list[Variant]:
-        """Where the widths are given, the resolution fills the budget."""
-        tops, found = {(v.width, v.cut): v for v in rows}, []
-        for top in tops.values():
-            above = min((side for side in self.offered if side > top.resolution), default=0)
-            sides = range(top.resolution + FINE_RESOLUTION, above, FINE_RESOLUTION)
-            rising = [replace(top, resolution=side) for side in sides]
-            start = top.resolution / sqrt(self._share(top))
-            found.append(last_that_fits(rising, lambda v: v.resolution, self._share, start))
-        return [variant for variant in found if variant]
+    def _variants(
+        self, cuts: list[str | None], deadline: float, progress: Progress
+    ) -> list[Variant]:
+        """Unless the user lists them, widths or else resolutions are added that fill the budget."""
+        offer, budget = self.offer, self.budget
+        free_widths = not (offer.widths or self.builder.pretrained)
+        free_sides = not offer.resolutions and bool(budget.macs or budget.latency)
+        halfway = [side * 3 // 2 for side in self.offered if free_sides and free_widths]
+        sides = sorted({*self.offered, *(s for s in halfway if 1.1 * s < self.offered[-1])})
+        variants, usable, filler = list[Variant](), [], Filler(self.costs)
+        for side in sides:
+            progress("Sizing the model", sides.index(side), len(sides))
+            if not (narrowest := self._narrowest(side)):
+                continue
+            usable.append(side)
+            widths, before = self._widths_at(side), len(variants)
+            for cut in cuts:
+                if variants and monotonic() > deadline:
+                    self.complete = False
+                    return variants
+                row = [Variant(width, side, cut=cut) for width in widths]
+                variants += filler.row(row, narrowest, free_widths) if budget and row else row
+            if len(variants) == before:
+                break  # more pixels cost more
+        if str(self._own) in self._refusals.get("{} px", {}):
+            self._own = usable[-1]
+        if free_sides and not free_widths:
+            variants += filler.highest(variants, self.offered)
+        return variants
 
     def space(
         self, classes: int, training: float, deadline: float = inf, progress: Progress = silent
     ) -> Space:
         """Past the deadline it stops, as soon as it has any variant."""
-        offer, budget, cuts = self.offer, self.budget, self._cuts()
-        fill = not offer.resolutions and bool(budget.macs or budget.latency)
-        given = offer.widths or self.builder.pretrained
-        halfway = [side * 3 // 2 for side in self.offered if fill and not given]
-        sides = sorted(
-            {*self.offered, *(side for side in halfway if 1.1 * side < self.offered[-1])}
-        )
-        variants, starts = list[Variant](), dict.fromkeys(cuts, 0.5)
-        for side in sides:
-            progress("Sizing the model", sides.index(side), len(sides))
-            if variants and monotonic() > deadline:
-                self.complete = False
-                break
-            if self._narrowest(side):
-                for cut in [*starts]:
-                    if row := self._row(side, cut, starts[cut]):
-                        starts[cut] = row[-1].width / (1.4 if budget.macs else 1)
-                    else:
-                        del starts[cut]  # more pixels cost more
-                    variants += row
-            if not starts:
-                break
-        if not variants:
+        builder, cuts = self.builder, self._cuts()
+        if not (variants := self._variants(cuts, deadline, progress)):
             raise self._nothing_fits()
-        if fill and given and self.complete:
-            variants += self._highest(variants)
-        model, example = (
-            self.builder.sample(self.smallest),
-            self.builder.example(self.smallest.resolution),
-        )
+        model, example = builder.sample(self.smallest), builder.example(self.smallest.resolution)
         return Space(
             tuple(variants),
             lambda variant: self.costs.of(variant).macs,
@@ -231,12 +188,12 @@ class Candidates:
             self.side,
             receptive_fields(model, example),
             kept_layers(model, example, filter(None, cuts)),
-            offer.tolerance,
-            bool(budget),
-            self.builder.pretrained,
+            self.offer.tolerance,
+            bool(self.budget),
+            builder.pretrained,
             full_convolutions(model),
-            steps=offer.steps,
-            usual_steps=short_steps(self.builder.pretrained),
+            steps=self.offer.steps,
+            usual_steps=short_steps(builder.pretrained),
             training=training,
         )
 

@@ -7,12 +7,12 @@ import optuna
 from optuna.distributions import BaseDistribution
 from optuna.trial import FrozenTrial, TrialState
 
+from widthtune.checks import WHOLE
 from widthtune.forecast.decision import choose
 from widthtune.forecast.model import Forecast
 from widthtune.forecast.plan import Next, plan, sweep_plan
 from widthtune.forecast.space import Space
 from widthtune.models.variant import Variant
-from widthtune.settings import WHOLE
 from widthtune.training.trial import Trial
 
 

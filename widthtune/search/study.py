@@ -12,13 +12,13 @@ from optuna.distributions import (
 )
 from optuna.trial import FrozenTrial, TrialState
 
+from widthtune.checks import WHOLE
 from widthtune.forecast.space import Space
 from widthtune.models.builder import LARGEST, SMALLEST
 from widthtune.models.scaling import NARROWEST, WIDEST
 from widthtune.saturation.profile import Profile
 from widthtune.search.sampler import PlanSampler, recorded
 from widthtune.search.storage import Storage, quietly
-from widthtune.settings import WHOLE
 from widthtune.training.trial import OUT_OF_MEMORY, Trial, profile_figures
 
 

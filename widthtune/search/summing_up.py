@@ -58,7 +58,7 @@ def sum_up(
     whole = best_whole(forecast) if choice.cut else None
     others = (candidates.stock(), *neighbours(forecast, choice), whole)
     stock, smaller, larger, uncut = (option(variant) if variant else None for variant in others)
-    assessment = assess(forecast, finished)
+    assessment = assess(forecast, finished, candidates.costs.share(choice))
     return Recommendation(
         option(choice),
         stock,

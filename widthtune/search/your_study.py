@@ -7,6 +7,7 @@ from typing import Any
 import optuna
 from optuna.trial import FrozenTrial, TrialState
 
+from widthtune.checks import WHOLE, cut_name
 from widthtune.errors import WidthtuneError
 from widthtune.models.builder import Builder
 from widthtune.models.catalogue import ModelLike, find_family
@@ -17,7 +18,7 @@ from widthtune.search.candidates import Candidates
 from widthtune.search.result import Recommendation
 from widthtune.search.sampler import PlanSampler
 from widthtune.search.study import profile_attributes
-from widthtune.settings import WHOLE, Offer, cut_name, takes
+from widthtune.settings import Offer, takes
 from widthtune.training.hardware import pick_device
 from widthtune.training.recipe import Recipe
 from widthtune.training.trial import Run, Trial
@@ -104,7 +105,7 @@ class SizeSampler(PlanSampler):
             )
         if "steps" not in params and not space.steps:  # then runs can't be made longer
             self.space = space = replace(space, steps=space.usual_steps)
-        recipe = Recipe(params.get("steps", space.steps), 0)
+        recipe = Recipe(params.get("steps") or space.steps or 0, 0)
         run = Run(params["width"], params["resolution"], recipe, 0, cut=cut_name(params.get("cut")))
         if ended.state != TrialState.COMPLETE or accuracy is None:
             return Trial(run, recipe, 0, failure=ended.state.name.lower())

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from widthtune import checks
 from widthtune.data.opening import local_path
 from widthtune.data.summary import Summary
 from widthtune.errors import WidthtuneError
@@ -19,16 +20,7 @@ from widthtune.records import FORMAT, plain
 from widthtune.saturation.probes import probe_accuracies
 from widthtune.saturation.profile import Profile
 from widthtune.saturation.relevance import Relevance, relevant_eigenspace
-from widthtune.settings import (
-    INSPECT,
-    UNSETTLED,
-    Augmentation,
-    Fit,
-    ReadOptions,
-    Setup,
-    check_steps,
-    takes,
-)
+from widthtune.settings import INSPECT, UNSETTLED, Augmentation, Fit, ReadOptions, Setup, takes
 from widthtune.trained.diagnosis import State, Verdict, band_for, diagnose
 from widthtune.trained.feeding import Classes, Feeding
 from widthtune.trained.loading import Given, Subject, from_folder, from_weights, to_train_briefly
@@ -95,7 +87,7 @@ def inspect(
     setup, options = Setup.among(keywords), ReadOptions.among(keywords)
     if checkpoint and setup.pretrained:
         raise WidthtuneError("Give --checkpoint or --pretrained, not both.")
-    seed, steps = setup.seed, None if steps is None else check_steps("steps", steps)
+    seed, steps = setup.seed, None if steps is None else checks.steps("steps", steps)
     scale = None if width is None else one_number("width", width, "0.5")
     given = Given(scale, resolution, mean, std, classes)
     path = user_path(checkpoint) if checkpoint else None

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from widthtune.checks import cut_name
 from widthtune.data.images import Images
 from widthtune.errors import WidthtuneError, first_line
 from widthtune.files import replace_file
@@ -28,7 +29,6 @@ from widthtune.settings import (
     Saving,
     Schedule,
     Setup,
-    cut_name,
     takes,
 )
 from widthtune.training.hardware import random_state, seeded, set_random_state
@@ -40,9 +40,9 @@ from widthtune.training.task import Job
 from widthtune.training.trial import Run, make_trainer
 
 CHECKPOINT, CHECKPOINT_SECONDS = "checkpoint.pt", 20
-_OLD_HOLD_OUT = (
+OLD_HOLD_OUT = (
     "An earlier release began this run, and its hold-out is kept. That one ignored groups and near "
-    "copies, so it may flatter. With another --out, the model is trained anew on today's."
+    "copies, so it may flatter. With another --out, the run starts anew on today's."
 )
 
 
@@ -111,7 +111,7 @@ def train_size(
             images, run = plan(format_1=True)
             if (settings["data"], typed(Run, settings)) == (images.digest, run):
                 trained = _finish(job, images, run, folder, settings)
-                return replace(trained, warnings=() if job.source.val else (_OLD_HOLD_OUT,))
+                return replace(trained, warnings=() if job.source.val else (OLD_HOLD_OUT,))
     images, run = plan(format_1=False)
     settings = {"model": digest, "data": images.digest, **plain(run)}
     return _finish(job, images, run, place(settings), settings)

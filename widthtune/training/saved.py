@@ -21,11 +21,11 @@ from torch import Tensor, nn
 
 from widthtune.data.preprocess import Preprocess
 from widthtune.data.summary import Summary
-from widthtune.errors import WidthtuneError, first_line
+from widthtune.errors import WidthtuneError, first_line, some
 from widthtune.files import replace_file, user_path
 from widthtune.models.builder import Builder
 from widthtune.models.catalogue import ModelLike, find_architecture
-from widthtune.models.checkpoints import misfit, some
+from widthtune.models.checkpoints import misfit
 from widthtune.models.variant import Variant
 from widthtune.records import FORMAT, plain, read_json, typed, write_json
 from widthtune.saturation.profile import Profile
