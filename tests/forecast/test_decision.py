@@ -164,8 +164,13 @@ def test_runs_that_were_all_retried_are_not_held_to_the_band():
 
 @pytest.mark.parametrize(
     "options",
-    [{"grid": ([0.5], [128])}, {"steps": 20}, {"accuracy": lambda size: 0.6, "budget": 1e9}],
-    ids=["one trial", "20 steps", "all within noise"],
+    [
+        {"grid": ([0.5], [128])},
+        {"steps": 20},
+        {"pretrained": True},
+        {"accuracy": lambda size: 0.6, "budget": 1e9},
+    ],
+    ids=["one trial", "20 steps", "fine-tuning", "all within noise"],
 )
 def test_confidence_is_not_high_without_evidence(options):
     assert Search(**{"accuracy": rising} | options).confidence != "high"

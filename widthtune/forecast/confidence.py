@@ -47,6 +47,11 @@ def assess(forecast: Forecast, finished: bool, budget_used: float = 1) -> Assess
             mild.append("Only one size was run, so nothing was compared. Offer more sizes.")
         else:
             mild.append("No run did clearly better than another. Check the advice with --verify.")
+    if forecast.space.pretrained:
+        mild.append(
+            "The expected differences have been checked only for training from scratch. Check "
+            "the advice with --verify."
+        )
     if not forecast.space.budgeted:
         mild += _upper_edges(forecast, choice) + _lower_edges(forecast, choice)
     elif budget_used < MOSTLY_USED:  # otherwise the budget is the edge, and the user drew it

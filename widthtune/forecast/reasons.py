@@ -26,13 +26,11 @@ def explain(forecast: Forecast) -> list[str]:
 
 
 def _rule(forecast: Forecast) -> str:
-    if forecast.space.budgeted:
-        return "Of the sizes considered within the budget, none is expected to be more accurate."
     points = tolerance(forecast.space)
-    return (
-        f"It is the cheapest size expected to end within {points:g} point{'s' * (points != 1)} "
-        "of the best (--tolerance)."
-    )
+    rule = f"It is the cheapest size expected to end within {points:g} point{'s' * (points != 1)}"
+    if forecast.space.budgeted:
+        return f"{rule} of the best that was found to fit the budget."
+    return f"{rule} of the best (--tolerance)."
 
 
 def _change(before: Trial, after: Trial) -> str:
@@ -91,8 +89,8 @@ def _width(forecast: Forecast, choice: Variant) -> list[str]:
     if not (evidence.band_applies and share):
         return [
             *sentences,
-            "No saturation is known to mark the right width for such a network and run, so the "
-            "width rests on short-run accuracy, with a tie going to the wider size.",
+            "For this kind of network or run, how much of each layer is used does not tell the "
+            "right width. So it rests on short-run accuracy, and on what widening usually gains.",
         ]
     verb = "use" if evidence.run_of(choice) else "should use"
     sentence = (

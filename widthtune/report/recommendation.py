@@ -81,8 +81,9 @@ def _filled(rows: list[list[str]]) -> list[list[str]]:
 def option_rows(result: Recommendation) -> list[list[str]]:
     """A heading, then the choice and the variants beside it."""
     rows = [["", "Width", "Input", "Cut", "Params", "MACs", "Latency", "Expected", "In full"]]
+    whole = "none" * any(option.cut for option in _options(result).values())
     for name, option in _options(result).items():
-        size = f"{option.width:g}", f"{option.resolution} px", option.cut or ""
+        size = f"{option.width:g}", f"{option.resolution} px", option.cut or whole
         costs = (
             count_text(option.params),
             count_text(option.macs),
@@ -105,8 +106,9 @@ def option_note(result: Recommendation) -> str:
 
 def trial_rows(result: Recommendation) -> list[list[str]]:
     rows = [["Width", "Input", "Cut", "Steps", "Accuracy", "Used", "Time", "Idle layers"]]
+    whole = "none" * any(trial.cut for trial in result.trials)
     for trial in result.trials:
-        size = f"{trial.width:g}", f"{trial.resolution} px", trial.cut or "", str(trial.steps)
+        size = f"{trial.width:g}", f"{trial.resolution} px", trial.cut or whole, str(trial.steps)
         figures = (
             trial.failure or percent(trial.balanced_accuracy, 1),
             percent(trial.mean_saturation),
@@ -143,7 +145,7 @@ def _profile(result: Recommendation) -> RenderableType | None:
     ] * result.band_applies
     notes += ["Late layers learn last, so some look idle after any short run."] * bool(trial.tails)
     return section(
-        f"How much of each layer is used, at {trial.variant.label}",
+        f"How much of each layer is used ({trial.variant.label})",
         Bars(trial.profile, band=BAND if result.band_applies else None, cut=cut),
         literal(" ".join(notes), "dim"),
     )
