@@ -27,7 +27,8 @@ FITS = REPORTS / "constants.csv"
 START = asdict(Constants())
 FREE = [name for name in START if name != "interval"]
 GOOD_POINTS = 4  # a cell's weight falls by e for every so many points behind the best
-PULL = 0.3  # what a factor of e from a default costs, in points of error on one pair
+LEVEL = 0.3  # how much a miss counts that all cells share
+PULL = 2  # what a factor of e from a default costs, in points of error on one pair
 COVERAGE = 0.85  # above the 80% that is promised, as new pairs will fit less well
 
 
@@ -52,8 +53,8 @@ def misses(case, constants):
     cells = contenders(forecast)
     truth = np.array([grid.truth[cell] for cell in cells])
     weights = np.exp((truth - truth.max()) / GOOD_POINTS)
-    off = -100 * np.array([forecast.errors[cell] for cell in cells]) - truth
-    off -= np.average(off, weights=weights)
+    off = 100 * np.array([1 - forecast.errors[cell] for cell in cells]) - truth
+    off -= (1 - LEVEL) * np.average(off, weights=weights)
     return off * np.sqrt(weights / weights.sum() / len(grid.budgets))
 
 

@@ -24,7 +24,7 @@ from machine import REPORTS, write_rows
 from pairs import PAIRS
 
 SEEDS = 3
-DRAWS = 10  # of a rival's sampler, for each seed
+DRAWS = 3  # of a rival's sampler, for each seed
 TOLERANCE = 1
 OURS, UNCUT = "widthtune", "widthtune --cuts none"
 SGD_PAIR, UNDER_SGD = "darknet17/fashion", "widthtune, trained with SGD"

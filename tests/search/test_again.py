@@ -70,7 +70,7 @@ def test_a_trial_that_ran_out_of_memory_is_tried_again_later(colours, monkeypatc
 
 
 def test_sizing_stops_with_the_time(colours, monkeypatch):
-    monkeypatch.setattr(candidates, "monotonic", count(0, 1e9).__next__)
+    monkeypatch.setattr(candidates, "monotonic", count(1e12).__next__)
     sized, of = set(), costs.Costs.of
     monkeypatch.setattr(
         costs.Costs, "of", lambda self, v, *a, **k: sized.add(v) or of(self, v, *a, **k)

@@ -56,7 +56,7 @@ def test_fed_rightly_it_gets_a_verdict_and_the_report_says_how(theirs):
     found = look(theirs, **RIGHT)
     assert (found.accuracy, found.misfed) == (1, False) and found.verdict != "unknown"
     assert found.to_dict()["feeding"]["classes"] == list(NATURAL)
-    assert "mean 0, 0, 0 and std 1, 1, 1 (as given)" in str(found) and "% band" in str(found)
+    assert "mean 0, 0, 0 and std 1, 1, 1 (as given)" in str(found) and "% target" in str(found)
 
 
 @pytest.mark.parametrize(
@@ -72,7 +72,7 @@ def test_fed_rightly_it_gets_a_verdict_and_the_report_says_how(theirs):
 )
 def test_fed_wrongly_it_gets_none_and_the_remedy_works(theirs, wrong):
     found = look(theirs, **RIGHT | wrong)
-    assert (found.verdict, found.misfed) == ("unknown", True) and "% band" not in str(found)
+    assert (found.verdict, found.misfed) == ("unknown", True) and "% target" not in str(found)
     flags = shlex.split(found.diagnosis[0].partition("try: ")[2])
     remedy = {flag[2:]: value for flag, value in zip(flags[::2], flags[1::2], strict=True)}
     remedy |= {"resolution": int(remedy["resolution"])} if "resolution" in remedy else {}

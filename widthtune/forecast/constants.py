@@ -23,17 +23,36 @@ class Constants:
     # Width is worth more with more classes and with more training, as these powers.
     classes_power: float = 0.1
     training_power: float = 0.1
-    # What a cut gains if the layers after it are idle, and what it loses for its probe's loss.
-    idle_gain: float = 0.15
+    # What any cut gains, what more if the layers after it are idle, and what it loses for each
+    # unit that its probe loses.
+    cut_gain: float = 0.07
+    idle_gain: float = 0.1
     probe_cost: float = 0.8
     probe_fading: float = 0.5  # that loss falls as this power of the width
-    # How far the truth may be from all that: for a doubling, for a cut, and for any one size.
+    # How far the truth may be from all that: for a doubling, and for a cut.
     step_spread: float = 0.05
     cut_spread: float = 0.07
-    own_spread: float = 0.025
     # How much a short run flatters or wrongs a cut.
     cut_bias: float = 0.04
     interval: float = 1.3  # standard deviations either side
 
 
-FITTED = Constants()
+FITTED = Constants(
+    error_fall=0.29,
+    gain_growth=0.16,
+    deep_tail_gain=0.18,
+    large_field_gain=0.13,
+    late_share=0.41,
+    saturation_cost=0.7,
+    width_gain=0.14,
+    classes_power=0.091,
+    training_power=0.1,
+    cut_gain=0.067,
+    idle_gain=0.096,
+    probe_cost=0.82,
+    probe_fading=0.47,
+    step_spread=0.056,
+    cut_spread=0.053,
+    cut_bias=0.049,
+    interval=1.7,
+)

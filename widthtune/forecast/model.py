@@ -21,6 +21,7 @@ from widthtune.training.recipe import FULL_PER_SHORT
 from widthtune.training.trial import Trial
 
 PRIOR_SPREAD = 0.4  # the prior's term for width may be off by this share
+OWN_SPREAD = 0.03  # of one variant: about what two seeds of full training differ by
 TAIL_WEIGHT = 4  # effects follow Student's t, so that a jump such as 50% to 100% is believed
 _ROUNDS = 8
 
@@ -98,7 +99,7 @@ class Forecast:
         rows = [self._rows[run.variant] for run in runs]
         seen = np.array([log_error(accuracy(run)) for run in runs])
         noise = np.array([standard_error(run) for run in runs]) / np.exp(seen)
-        weighted = short[rows].T / (noise**2 + (constants.own_spread / growth) ** 2)
+        weighted = short[rows].T / (noise**2 + (OWN_SPREAD / growth) ** 2)
         variances = np.concatenate([np.ones(count), spreads[count:] ** 2])
         for _ in range(_ROUNDS):
             covariance = np.linalg.inv(weighted @ short[rows] + np.diag(1 / variances))
@@ -117,7 +118,7 @@ class Forecast:
     def difference(self, variant: Variant, other: Variant) -> Difference:
         """How much more accurate `variant` should end than `other`."""
         apart = self._effects_of[self._rows[variant]] - self._effects_of[self._rows[other]]
-        variance = apart @ self._covariance @ apart + 2 * self.constants.own_spread**2
+        variance = apart @ self._covariance @ apart + 2 * OWN_SPREAD**2
         ours, theirs = self.errors[variant], self.errors[other]
         margin = self.constants.interval * sqrt(variance) * (ERROR_FLOOR + (ours + theirs) / 2)
         expected, margin = 100 * (theirs - ours), 100 * margin * (variant != other)

@@ -91,16 +91,17 @@ class Prior:
                 # A wider network has more features at the cut, and misses the rest less.
                 term = self.constants.probe_cost * (probes[cut] - probes[None])
                 term *= (run.width / width) ** self.constants.probe_fading
-                terms.setdefault(run.resolution, []).append(term - self._idle_gain(run, cut))
+                terms.setdefault(run.resolution, []).append(term - self._gain(run, cut))
         if not terms:
             return 0.0
         sides = sorted(terms)
         return float(np.interp(log(side), np.log(sides), [fmean(terms[s]) for s in sides]))
 
-    def _idle_gain(self, run: Trial, cut: str) -> float:
-        """Pretrained layers may read low on the user's images and still be of use."""
+    def _gain(self, run: Trial, cut: str) -> float:
+        """Shallow networks are easier to train from scratch. Pretrained layers need no such help,
+        and may read low on the user's images and still be of use."""
         before, after = self.evidence.around(run, cut)
         if self.space.pretrained:
             return 0.0
         idle = max(0, 1 - after / before) if self.space.use_saturation and before and after else 0.5
-        return self.constants.idle_gain * idle
+        return self.constants.cut_gain + self.constants.idle_gain * idle

@@ -61,7 +61,7 @@ class Bars:
         grid.add_column("layer", overflow="fold")
         for heading in (*self.columns, "used", ""):
             grid.add_column(heading, justify="right", no_wrap=True)
-        band = f"{self.band[0] * 100:.0f}-{self.band[1]:.0%}" if self.band else ""
+        band = f"{self.band[0] * 100:.0f}-{self.band[1]:.0%} target" if self.band else ""
         grid.add_column(" " * edges[1] + band if band else "", no_wrap=True)
         grid.add_column("", no_wrap=True)
         for index, layer in enumerate(profile.layers):
