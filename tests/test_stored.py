@@ -1,4 +1,4 @@
-"""Files of format 1, as a release wrote them. They must open in every later release."""
+"""Files of each format, as a release wrote them. They must open in every later release."""
 
 import shutil
 from pathlib import Path
@@ -24,8 +24,14 @@ def test_a_result_and_its_study(tmp_path):
     assert tuple(recorded(study.trials)) == result.trials
 
 
-def test_a_trained_model():
-    model, preprocess, classes = widthtune.load(STORED / "trained", tiny)
+def test_a_result_of_format_2():
+    result = widthtune.Recommendation.load(STORED.with_name("format-2"))
+    assert (result.cut, result.whole.cut, result.budget.params) == ("8", None, 20e3)
+
+
+@pytest.mark.parametrize("folder", ["format-1", "format-2"])
+def test_a_trained_model(folder):
+    model, preprocess, classes = widthtune.load(STORED.with_name(folder) / "trained", tiny)
     batch = torch.stack([preprocess(picture(7, channel)) for channel in (2, 1, 0)])
     assert classes == CLASSES and model(batch).argmax(1).tolist() == [0, 1, 2]
 

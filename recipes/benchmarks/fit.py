@@ -29,7 +29,7 @@ FREE = [name for name in START if name != "interval"]
 GOOD_POINTS = 4  # a cell's weight falls by e for every so many points behind the best
 LEVEL = 0.3  # how much a miss counts that all cells share
 PULL = 2  # what a factor of e from a default costs, in points of error on one pair
-COVERAGE = 0.85  # above the 80% that is promised, as new pairs will fit less well
+COVERAGE = 0.9  # above the 80% that is promised, as new pairs will fit less well
 
 
 def family(name):

@@ -29,7 +29,10 @@ def result():
 
 
 @pytest.mark.parametrize("width", [80, 120])
-def test_golden(result, width):
+def test_golden(width):
+    result = replace(
+        Recommendation.load(HERE.parent / "stored/format-2"), directory=Path.cwd() / "runs/demo"
+    )
     text, golden = (
         as_text(recommendation_report(result), width) + "\n",
         HERE / f"golden-{width}.txt",

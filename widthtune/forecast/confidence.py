@@ -14,7 +14,7 @@ from widthtune.training.trial import OUT_OF_MEMORY
 Confidence = Literal["high", "medium", "low"]
 
 # The most that another variant may gain beyond the tolerance, at the top of its interval.
-AT_STAKE = {"high": 1.5, "medium": 4.0}
+AT_STAKE = {"high": 1.5, "medium": 6.0}
 MOSTLY_USED = 0.5
 FEW_IMAGES = 0.025  # a standard error above which a point or two can't be seen
 
@@ -56,7 +56,7 @@ def assess(forecast: Forecast, finished: bool, budget_used: float = 1) -> Assess
         mild += _upper_edges(forecast, choice) + _lower_edges(forecast, choice)
     elif budget_used < MOSTLY_USED:  # otherwise the budget is the edge, and the user drew it
         mild += _upper_edges(forecast, choice)
-    rival = max(forecast.errors, key=lambda other: forecast.difference(other, choice).high)
+    rival = max(_rivals(forecast, choice), key=lambda v: forecast.difference(v, choice).high)
     most = forecast.difference(rival, choice).high
     at_stake = most - tolerance(forecast.space)
     if at_stake > AT_STAKE["high"]:
@@ -64,6 +64,17 @@ def assess(forecast: Forecast, finished: bool, budget_used: float = 1) -> Assess
             f"At best, {rival.label} ends {most:.1f} points higher. To be sure, train both."
         )
     return Assessment("low" if grave else "medium" if mild else "high", (*grave, *mild))
+
+
+def _rivals(forecast: Forecast, choice: Variant) -> list[Variant]:
+    """With no budget, the far corners of the range are uncertain but no one's second choice."""
+    if forecast.space.budgeted:
+        return list(forecast.errors)
+    return [
+        variant
+        for variant in forecast.errors
+        if variant.width * variant.resolution <= 2 * choice.width * choice.resolution
+    ]
 
 
 def _unfinished(forecast: Forecast, choice: Variant) -> str:

@@ -8,7 +8,10 @@ from widthtune.forecast.model import Forecast
 from widthtune.forecast.space import Space
 from widthtune.models.variant import Variant
 
-BUDGET_TOLERANCE = 0.2  # within a budget, only a variant that is no worse is passed over for cost
+BUDGET_TOLERANCE = 0.2  # within a budget, the least gain that is worth looking for
+TIE = 0.05  # and the most that is given up for cost
+# A variant that is expected to use up the whole tolerance would break it every other time.
+MARGIN = 0.9
 MOST_RUNS = 8  # after which the choice is among those that have run
 
 
@@ -25,7 +28,7 @@ def contenders(forecast: Forecast) -> list[Variant]:
 def cheapest_good(forecast: Forecast, variants: Iterable[Variant]) -> Variant:
     """The one with the fewest MACs, of those within the tolerance of their best."""
     errors, space = {v: forecast.errors[v] for v in variants}, forecast.space
-    limit = min(errors.values()) + tolerance(space) / 100
+    limit = min(errors.values()) + (TIE if space.budgeted else MARGIN * space.tolerance) / 100
     narrowest = {
         (variant.resolution, variant.cut): variant
         for variant in sorted(errors, key=lambda variant: -variant.width)

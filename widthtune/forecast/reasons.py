@@ -26,11 +26,13 @@ def explain(forecast: Forecast) -> list[str]:
 
 
 def _rule(forecast: Forecast) -> str:
-    points = tolerance(forecast.space)
-    rule = f"It is the cheapest size expected to end within {points:g} point{'s' * (points != 1)}"
     if forecast.space.budgeted:
-        return f"{rule} of the best that was found to fit the budget."
-    return f"{rule} of the best (--tolerance)."
+        return "Of the sizes found to fit the budget, none is expected to be more accurate."
+    points = tolerance(forecast.space)
+    return (
+        f"It is the cheapest size expected to end safely within {points:g} "
+        f"point{'s' * (points != 1)} of the best (--tolerance)."
+    )
 
 
 def _change(before: Trial, after: Trial) -> str:
@@ -122,9 +124,10 @@ def _cut(forecast: Forecast, choice: Variant) -> list[str]:
             f"The network ends after {choice.cut}.{_at_cut(forecast, choice, choice.cut)}"
         )
     shorter = [v for v in forecast.errors if (v.cut, v.resolution) == (earlier, choice.resolution)]
+    shorter = [v for v in shorter if space.budgeted or v.width == choice.width]
     if earlier and shorter:
         best = max(forecast.difference(variant, choice).expected for variant in shorter)
-        effect = f"lose {-best:.1f} points" if best < -0.05 else "need more MACs to do as well"
+        effect = f"lose {-best:.1f} points" if best < -0.05 else "gain nothing"
         lead = "Ending still earlier," if choice.cut else "The network stays whole. Ending it"
         sentences.append(f"{lead} after {earlier}{',' * bool(choice.cut)} should {effect}.")
     return sentences
