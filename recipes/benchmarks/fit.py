@@ -5,8 +5,9 @@ score.py can judge every pair by constants that never saw it. Writes reports/con
 first row belongs in widthtune/forecast/constants.py.
 
 A case is the trials of one search. Least squares brings the forecast differences between its
-cells to the true ones, with most weight on the good cells, and draws each constant towards its
-default. `interval` is then set so that the intervals hold COVERAGE of those differences.
+cells, and with less weight their level, to the true ones. The good cells count most, and each
+constant is drawn towards its default. `interval` is then set so that the intervals hold COVERAGE
+of those differences.
 """
 
 import csv

@@ -21,7 +21,10 @@ class Pair:
 
     @property
     def cells(self):
-        """Cuts are left out where they can't decide a score: at width 1/16 and at 32 px."""
+        """Cuts are left out where they can hardly decide a score: at width 1/16 and at 32 px.
+
+        A search is replayed on those of these cells that have been trained.
+        """
         return [
             Variant(float(width), side, cut=cut)
             for cut, width, side in product((None, *self.cuts), self.widths, self.resolutions)

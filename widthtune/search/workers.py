@@ -34,7 +34,7 @@ def in_process(job: Job, images: Images) -> Runner:
 
 
 @dataclass(frozen=True)
-class Parcel:
+class WorkerInputs:
     """All that a worker needs, so that it reads nothing from our disk."""
 
     family: bytes
@@ -64,11 +64,11 @@ def worker_device(asked: str | None) -> torch.device:
     return pick_device(asked)
 
 
-def work(parcel: Parcel, run: Run) -> Trial:
-    device = worker_device(parcel.device)
-    classes = len(parcel.images.summary.classes)
-    builder = Builder(pickle.loads(parcel.family), classes, parcel.channels, parcel.pretrained)
-    return run_trial(builder, parcel.images, run, device)
+def work(inputs: WorkerInputs, run: Run) -> Trial:
+    device = worker_device(inputs.device)
+    classes = len(inputs.images.summary.classes)
+    builder = Builder(pickle.loads(inputs.family), classes, inputs.channels, inputs.pretrained)
+    return run_trial(builder, inputs.images, run, device)
 
 
 def on_executor(executor: Any, job: Job, images: Images, device: str | None) -> Runner:
@@ -77,10 +77,10 @@ def on_executor(executor: Any, job: Job, images: Images, device: str | None) -> 
     submit = (executor.get_executor(pure=False) if is_dask else executor).submit
 
     @cache
-    def parcel() -> Any:
+    def inputs() -> Any:
         loaded = replace(images, pixels=np.asarray(images.pixels))
         family = cloudpickle.dumps(job.family)
-        packed = Parcel(family, job.builder.channels, job.task.pretrained, loaded, device)
+        packed = WorkerInputs(family, job.builder.channels, job.task.pretrained, loaded, device)
         if not is_dask:
             return packed
         job.progress("Sending the images to the workers", 0, 0)
@@ -88,7 +88,7 @@ def on_executor(executor: Any, job: Job, images: Images, device: str | None) -> 
         return executor.scatter([packed], broadcast=True, hash=False)[0]
 
     def runner(runs: Sequence[Run], tick: Callable[[float], None]) -> Iterator[Trial]:
-        futures = [submit(work, parcel(), run) for run in runs]
+        futures = [submit(work, inputs(), run) for run in runs]
         try:
             for future in futures:
                 while not wait([future], _POLL_SECONDS).done:

@@ -82,11 +82,11 @@ def width_verdict(mean: float, short: bool, errors: float) -> tuple[Verdict, str
 
 
 def _tails(profile: Profile, fields: Mapping[str, ReceptiveField], resolution: int) -> list[str]:
-    sentences, starving = [], deep_tail(profile, fields, resolution)
+    sentences, deep = [], deep_tail(profile, fields, resolution)
     for tail in profile.tails:
         first, last = (profile.layers[index].name for index in (tail.start, tail.stop - 1))
         sentence = f"{first} to {last} form a tail, at {tail.ratio:.2f} of the others' saturation."
-        if starving and starving.layer == first:
+        if deep and deep.layer == first:
             sentence += (
                 f" From {first} on, each unit already sees the whole {resolution} px image: try a "
                 "higher resolution."
