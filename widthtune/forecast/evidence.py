@@ -41,7 +41,7 @@ class Evidence:
     def __init__(self, space: Space, trials: Sequence[Trial]) -> None:
         self.space, self.trials = space, trials
         scored = [trial for trial in trials if not trial.failure]
-        self.steps = max((t.steps for t in scored), default=space.steps or space.usual_steps)
+        self.steps = max((t.steps for t in scored), default=space.first_steps)
         scored = [trial for trial in scored if trial.steps == self.steps]
         self.runs = [trial for trial in scored if not trial.retried]
         if scored and not self.runs:

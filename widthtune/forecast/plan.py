@@ -47,7 +47,7 @@ def sweep_plan(space: Space, trials: Sequence[Trial]) -> list[Next]:
     """Every variant once. The dearest go first, so that many workers finish together."""
     done = {trial.variant for trial in trials}
     untried = [variant for variant in space.variants if variant not in done]
-    steps = space.steps or space.usual_steps
+    steps = space.first_steps
     return [Next(variant, steps) for variant in sorted(untried, key=space.macs, reverse=True)]
 
 

@@ -56,6 +56,11 @@ class Space:
     training: float = 1.0  # the planned training's length, over that of the shortest full one
 
     @property
+    def first_steps(self) -> int:
+        """Of a short run, before any is made longer."""
+        return self.steps or self.usual_steps
+
+    @property
     def widths(self) -> list[float]:
         return sorted({variant.width for variant in self.variants})
 

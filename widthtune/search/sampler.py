@@ -53,7 +53,7 @@ class PlanSampler(optuna.samplers.BaseSampler):
 
     def proposal(self, study: optuna.Study, number: int) -> Next:
         if number not in self._proposed:
-            steps = self.space.steps or self.space.usual_steps
+            steps = self.space.first_steps
             self._proposed[number] = next(iter(self.upcoming(study)), None) or Next(
                 self.advice(study), steps
             )
