@@ -88,7 +88,7 @@ def test_a_trial_runs_as_on_mps(colours, monkeypatch):
             super().__exit__(*error)
 
     assert hardware.layouts(MPS) == (torch.contiguous_format,)
-    monkeypatch.setattr("widthtune.training.loop.layouts", lambda _: hardware.layouts(MPS))
+    monkeypatch.setattr(hardware, "layouts", lambda _: (torch.contiguous_format,))
     monkeypatch.setattr(hardware, "safe_kernels", lambda _: OnMps())
     assert widthtune.recommend(vgg, colours, **ONE_TRIAL).trials[0].accuracy > 0.9
 

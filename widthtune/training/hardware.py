@@ -3,7 +3,7 @@
 import threading
 import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 
 import torch
 from torch import nn
@@ -70,6 +70,24 @@ def layouts(device: torch.device) -> tuple[torch.memory_format, ...]:
     if device.type == "mps":  # BatchNorm's backward pass is unsafe there in channels-last
         return (torch.contiguous_format,)
     return torch.channels_last, torch.contiguous_format
+
+
+def lay_out(model: nn.Module, probe: torch.Tensor) -> torch.memory_format:
+    """Move the model to the probe's device, in the fastest memory format that it takes.
+
+    Its own code may have a `view` that rules one out.
+    """
+    model.to(probe.device).eval()
+    for layout in layouts(probe.device):
+        for parameter in model.parameters():
+            if parameter.ndim == 4:
+                parameter.data = torch.empty_like(parameter, memory_format=layout).copy_(
+                    parameter.data
+                )
+        with suppress(RuntimeError), torch.no_grad():
+            model(probe.contiguous(memory_format=layout))
+            break
+    return layout
 
 
 def describe(device: torch.device) -> str:

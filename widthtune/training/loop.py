@@ -1,7 +1,6 @@
 """Train, then score and read saturation."""
 
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,7 +14,7 @@ from widthtune.flow import logits_of
 from widthtune.models.cost import count_macs
 from widthtune.saturation.profile import Profile
 from widthtune.saturation.tracker import SaturationTracker
-from widthtune.training.hardware import fast_bfloat16, layouts, safe_narrow_layers
+from widthtune.training.hardware import fast_bfloat16, lay_out, safe_narrow_layers
 from widthtune.training.memory import check_memory
 from widthtune.training.recipe import LABEL_SMOOTHING, NORM_MOMENTUM, Recipe, has_depthwise
 
@@ -39,7 +38,7 @@ class Trainer:
         self.model, self.batches, self.recipe, self.seed = model, batches, recipe, seed
         self.device, self.step = batches.device, 0
         self._forward = logits_of(model, len(batches.images.summary.classes))
-        self.layout = self._choose_layout()
+        self.layout = lay_out(model, next(batches.plain(batches.images.train, 2)))
         # The CPU's backward pass for most depthwise layers is so slow in bfloat16 that a
         # MobileNet's whole step takes twice as long.
         slow = self.device.type == "cpu" and has_depthwise(model)
@@ -56,21 +55,6 @@ class Trainer:
             )
         else:
             self.optimizer = torch.optim.AdamW(parameters, recipe.lr, weight_decay=0.05, fused=True)
-
-    def _choose_layout(self) -> torch.memory_format:
-        """The fastest that the model takes: its own code may have a `view` that rules one out."""
-        self.model.to(self.device).eval()
-        probe = next(self.batches.plain(self.batches.images.train, 2))
-        for layout in layouts(self.device):
-            for parameter in self.model.parameters():
-                if parameter.ndim == 4:
-                    parameter.data = torch.empty_like(parameter, memory_format=layout).copy_(
-                        parameter.data
-                    )
-            with suppress(RuntimeError), torch.no_grad():
-                self.model(probe.contiguous(memory_format=layout))
-                break
-        return layout
 
     def _logits(self, batch: Tensor) -> Tensor:
         with torch.autocast(self.device.type, torch.bfloat16, enabled=self.bfloat16):
@@ -99,7 +83,7 @@ class Trainer:
         loss.backward()
         self.optimizer.step()
         self.optimizer.zero_grad()
-        self.step += 1
+        self.step, self.loss = self.step + 1, loss.detach()
         # Reading the loss makes a GPU wait, so it is done now and then.
         if self.step % _CHECK_EVERY == 0 and not loss.isfinite():
             raise Diverged
@@ -111,12 +95,15 @@ class Trainer:
             logits = self._logits(batch)
             yield logits.argmax(1).masked_fill(~logits.isfinite().all(1), -1)
 
-    def score(self) -> Score:
-        val = self.batches.images.val
-        predictions = torch.cat(list(self._predict(val))).cpu().numpy()
+    def correct(self, split: Split) -> np.ndarray:
+        predictions = torch.cat(list(self._predict(split))).cpu().numpy()
         if (predictions < 0).any():
             raise Diverged
-        return score(predictions == val.labels, val.labels)
+        return predictions == split.labels
+
+    def score(self) -> Score:
+        val = self.batches.images.val
+        return score(self.correct(val), val.labels)
 
     def profile(self) -> Profile:
         """Read after training, in evaluation mode, from a sample of the training images."""
