@@ -6,6 +6,7 @@ import torch
 
 from samples import write_classes
 
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # before any test imports ONNX Runtime
 REAL_DATA = os.environ.get("WIDTHTUNE_DATA")
 
 

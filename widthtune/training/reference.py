@@ -26,19 +26,19 @@ class Reference:
         with seeded(0, _CPU):
             blotches = functional.interpolate(torch.randn(*shape[:2], 4, 4), shape[2:])
             batch = (blotches + torch.randn(shape) / 2).half()
-        output = _output(model, batch.float(), 0)
+        output = exact_output(model, batch.float())
         # Some models magnify rounding, and some draw random numbers even in evaluation.
-        spread = (_output(model, batch.float() * (1 + 1e-6), 1) - output).abs().max()
+        spread = (exact_output(model, batch.float() * (1 + 1e-6), 1) - output).abs().max()
         return cls(batch, output, ROUNDING * output.abs().max() + 10 * spread)
 
     def matches(self, model: nn.Module) -> bool:
-        output = _output(model, self.input.float(), 0)
+        output = exact_output(model, self.input.float())
         return output.shape == self.output.shape and torch.allclose(
             output, self.output, rtol=0, atol=self.tolerance.nan_to_num().item(), equal_nan=True
         )
 
 
-def _output(model: nn.Module, batch: Tensor, seed: int) -> Tensor:
+def exact_output(model: nn.Module, batch: Tensor, seed: int = 0) -> Tensor:
     """In full float32, whatever the caller has set: oneDNN may be allowed to use bfloat16."""
     with seeded(seed, _CPU), torch.no_grad(), torch.autocast("cpu", enabled=False):
         one_dnn: Any = torch.backends.mkldnn
