@@ -1,6 +1,7 @@
 """Batches at one resolution: resized, augmented and normalised a batch at a time."""
 
 from collections.abc import Iterator
+from math import prod
 
 import numpy as np
 import torch
@@ -17,11 +18,11 @@ class Batches:
     def __init__(self, images: Images, preprocess: Preprocess, device: torch.device) -> None:
         self.images, self.preprocess, self.device = images, preprocess, device
         self._resized: Tensor | None = None
-        count, side, _, channels = images.pixels.shape
-        resolution = preprocess.resolution
+        count, *_, channels = images.pixels.shape
+        shape = (count, *preprocess.input, channels)
         # At low resolutions resizing costs as much as a step, and a resized copy is small.
-        if resolution < side and count * channels * resolution**2 <= MOST_RESIZED_BYTES:
-            resized = torch.empty(count, resolution, resolution, channels, dtype=torch.uint8)
+        if prod(shape) < images.pixels.size and prod(shape) <= MOST_RESIZED_BYTES:
+            resized = torch.empty(shape, dtype=torch.uint8)
             for rows in np.array_split(np.arange(count), 1 + count // 256):
                 resized[rows] = self._bytes(rows).permute(0, 2, 3, 1)
             self._resized = resized
@@ -60,19 +61,21 @@ class Batches:
 
 
 def _augment(batch: Tensor, rng: np.random.Generator, shift: float, flip: bool) -> Tensor:
-    """Move each image by up to `shift` of its side, mirrored at the edges, and flip half."""
-    count, _, side, _ = batch.shape
-    margin = round(shift * side)
+    """Move each image by up to `shift` of its short side, mirrored at the edges, and flip half."""
+    count, channels, height, width = batch.shape
+    # A share of the long side would push the ends of a line of text out of the image.
+    margin = round(shift * min(height, width))
     moves = torch.from_numpy(rng.integers(-margin, margin + 1, (2, count, 1))).to(batch.device)
-    lines = side - 1 - (side - 1 - (torch.arange(side, device=batch.device) + moves).abs()).abs()
-    down, across = lines
+    down, across = (
+        side - 1 - (side - 1 - (torch.arange(side, device=batch.device) + move).abs()).abs()
+        for side, move in zip((height, width), moves, strict=True)
+    )
     if flip:  # the batch is shuffled, so its first half is a random half
         across[: count // 2] = across[: count // 2].flip(1)
-    starts = torch.arange(count, device=batch.device)[:, None] * side
+    starts = torch.arange(count, device=batch.device)[:, None] * height
     rows = batch.permute(0, 2, 3, 1).flatten(0, 1).index_select(0, (starts + down).flatten())
-    channels = batch.shape[1]
     columns = (across[:, :, None] * channels + torch.arange(channels, device=batch.device)).flatten(
         1
     )
-    moved = rows.view(count, side, -1).gather(2, columns[:, None].expand(-1, side, -1))
-    return moved.view(count, side, side, channels).permute(0, 3, 1, 2)
+    moved = rows.view(count, height, -1).gather(2, columns[:, None].expand(-1, height, -1))
+    return moved.view(count, height, width, channels).permute(0, 3, 1, 2)

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
-from statistics import median_high, mode
 from typing import BinaryIO
 
 import numpy as np
@@ -14,7 +13,7 @@ import torch
 
 from widthtune.data import cache
 from widthtune.data.likeness import near_copies
-from widthtune.data.pictures import THUMBNAIL, Picture, Unreadable, decode, original_shape
+from widthtune.data.pictures import THUMBNAIL, Picture, Unreadable, decode
 from widthtune.data.ranges import BYTES, ValueRange, quantiles, range_of_arrays, range_of_files
 from widthtune.data.source import Item
 from widthtune.progress import Progress
@@ -39,17 +38,6 @@ class Decoded:
     value_range: ValueRange | None
 
 
-def usual_shape(items: Sequence[Item], bands: bool = True) -> tuple[int, int]:
-    """The usual short side and number of channels, from a few headers."""
-    shapes = []
-    for item in items[:: max(1, len(items) // 100)]:
-        with suppress(Unreadable):
-            shapes.append(original_shape(item.load(), bands))
-    shapes = shapes or [(32, 32, 3)]
-    channels = mode(3 if shape[2] == 1 else shape[2] for shape in shapes)
-    return median_high(min(shape[:2]) for shape in shapes), channels
-
-
 def array_range(items: Sequence[Item]) -> ValueRange | None:
     """From a few of them, if they are arrays of something other than bytes."""
     found = []
@@ -71,7 +59,7 @@ def _pictures(
 
     def read(item: Item) -> tuple[Picture, str]:
         try:
-            picture = decode(item.load(), shape[0], fit, value_range)
+            picture = decode(item.load(), (shape[0], shape[1]), fit, value_range)
         except Unreadable as error:
             return blank, str(error)
         if picture.pixels.shape != shape:
@@ -79,7 +67,7 @@ def _pictures(
         return picture, ""
 
     # Threads pay only while Pillow has let go of the interpreter, so not on tiny images.
-    threads = min(torch.get_num_threads(), os.cpu_count() or 1) if shape[0] > 32 else 1
+    threads = min(torch.get_num_threads(), os.cpu_count() or 1) if max(shape[:2]) > 32 else 1
     with ThreadPoolExecutor(threads) as pool:
         for start in range(0, len(items), _CHUNK):
             yield from (pool.map if threads > 1 else map)(read, items[start : start + _CHUNK])

@@ -3,23 +3,26 @@
 import hashlib
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from widthtune.data import cache
-from widthtune.data.decoding import Decoded, array_range, decode_all, usual_shape
+from widthtune.data.decoding import Decoded, array_range, decode_all
 from widthtune.data.preprocess import Preprocess
 from widthtune.data.ranges import ValueRange
 from widthtune.data.sides import Plan, Sides, plan_sides, settle
 from widthtune.data.source import MOST_CLASSES, Item, SkippedFile, Source
 from widthtune.data.summary import Summary, copies_across, copy_sets
+from widthtune.data.survey import Survey, survey_items
 from widthtune.errors import WidthtuneError
 from widthtune.progress import Progress, silent
 from widthtune.settings import Fit
+from widthtune.shapes import Size, height_width
 
 MOST_UNREADABLE = 0.2
 FEW_UNREADABLE = 10
+MOST_STRETCH = 1.25  # rounding the sides of a smaller input changes its shape a little
 
 
 @dataclass(frozen=True)
@@ -34,7 +37,7 @@ class Split:
 
 @dataclass(frozen=True)
 class Images:
-    pixels: np.ndarray  # images × side × side × channels, mapped from disk
+    pixels: np.ndarray  # images × height × width × channels, mapped from disk
     train: Split
     val: Split
     fit: Fit
@@ -49,21 +52,27 @@ class Images:
         return cache.read_rows(self.pixels, rows)
 
     def preprocess(
-        self, resolution: int, mean: tuple[float, ...], std: tuple[float, ...], channels: int
+        self, resolution: Size, mean: tuple[float, ...], std: tuple[float, ...], channels: int
     ) -> Preprocess:
-        side = self.pixels.shape[1]
-        return Preprocess(resolution, side, self.fit, mean, std, channels, self.value_range)
+        """The images were cropped or padded to one shape, and serve inputs of that shape only."""
+        stored, (height, width) = self.pixels.shape[1:3], height_width(resolution)
+        stretch = stored[0] * width / (stored[1] * height)
+        if self.fit != "stretch" and max(stretch, 1 / stretch) > MOST_STRETCH:
+            raise WidthtuneError(
+                f"An input of {height}x{width} has another shape than {stored[0]}x{stored[1]}, to "
+                "which the images were fitted. Give resolutions of one shape."
+            )
+        return Preprocess(resolution, stored, self.fit, mean, std, channels, self.value_range)
 
 
-def survey(source: Source, format_1: bool = False) -> tuple[int, int]:
-    """The usual short side, and the number of channels."""
+def survey(source: Source, format_1: bool = False) -> Survey:
     _check_classes(source.name, {item.label for item in source.train})
-    return usual_shape(source.train, bands=not format_1)
+    return survey_items(source.train, bands=not format_1)
 
 
 def prepare(
     source: Source,
-    resolution: int,
+    resolution: Size,
     fit: Fit = "crop",
     most: tuple[int, int] | None = None,
     progress: Progress = silent,
@@ -74,18 +83,18 @@ def prepare(
 ) -> Images:
     """Decode for use at up to `resolution`, taking at `most` so many of each split.
 
-    For a saved model, `like` gives the side, fit and range that it was trained with, and
+    For a saved model, `like` gives the size, fit and range that it was trained with, and
     `trained_on` the fingerprints that must not validate. `format_1` reads and splits as that did.
     """
-    usual, channels = survey(source, format_1)
-    side, fit = (like.stored_side, like.fit) if like else (min(resolution, usual), fit)
-    if like and channels != len(like.mean):
+    usual = survey(source, format_1)
+    size, fit = (like.stored_side, like.fit) if like else (usual.stored_size(resolution), fit)
+    if like and usual.channels != len(like.mean):
         raise WidthtuneError(
-            f"The images of {source.name} have {channels} channels, and the model was trained on "
-            f"{len(like.mean)}. Give data like that which it was trained on."
+            f"The images of {source.name} have {usual.channels} channels, and the model was "
+            f"trained on {len(like.mean)}. Give data like that which it was trained on."
         )
     plan = plan_sides(source, most, format_1)
-    items, shape = [plan.items[row] for row in plan.rows], (side, side, channels)
+    items, shape = [plan.items[row] for row in plan.rows], (*height_width(size), usual.channels)
     given = (like and like.value_range) or array_range(source.train)
     decoded = decode_all(items, shape, fit, given, not (given or format_1), source.cache, progress)
     skipped = _unreadable(source.name, items, decoded.faults)
@@ -103,12 +112,13 @@ def prepare(
     content = hashlib.sha256(repr((shape, fit, classes)).encode())
     for split in (train, val):
         content.update(decoded.digests[split.rows].tobytes() + split.labels.tobytes())
-    stride = 1 + side // 32
+    stride = 1 + min(shape[:2]) // 32
     glimpse = cache.read_rows(decoded.pixels, train.rows[:: 1 + len(train.rows) // 512])
     glimpse = glimpse[:, ::stride, ::stride] / 255
     mean, std = glimpse.mean((0, 1, 2)), np.maximum(glimpse.std((0, 1, 2)), 1 / 255)
     mean, std = (tuple(values.round(4).tolist()) for values in (mean, std))
     summary = _summary(source, plan, decoded, sides, classes, (train, val), skipped)
+    summary = replace(summary, shape=usual.shape)
     return Images(
         decoded.pixels,
         train,

@@ -1,4 +1,4 @@
-"""One image, from any mode and size to a square of bytes."""
+"""One image, from any mode and size to bytes of one size."""
 
 import hashlib
 import os
@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 import pi_heif  # type: ignore[import-untyped]
 import tifffile
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from widthtune.data.bands import deep_values, has_bands, read_bands
 from widthtune.data.ranges import ValueRange, quantiles
 from widthtune.errors import first_line
 from widthtune.settings import Fit
+from widthtune.shapes import Size, compact, height_width
 
 MOST_PIXELS = 178_000_000  # Pillow's own refusal begins just above
 THUMBNAIL = 32
@@ -29,10 +30,10 @@ class Unreadable(Exception):
 
 @dataclass(frozen=True)
 class Picture:
-    pixels: np.ndarray  # side × side × channels
+    pixels: np.ndarray  # height × width × channels
     size: tuple[int, int]  # of the original
     digest: bytes  # of the bytes that `pixels` were made from
-    # The rest is the same at any side and fit.
+    # The rest is the same at any size and fit.
     fingerprint: bytes  # equal for copies
     thumbnail: np.ndarray  # the whole image, as THUMBNAIL × THUMBNAIL × 3
     quantiles: np.ndarray | None = None  # of values that had to be mapped to bytes
@@ -81,7 +82,12 @@ def original_shape(raw: Any, bands: bool = True) -> tuple[int, ...]:
         if isinstance(raw := _with_bands(raw) if bands else raw, np.ndarray):
             return raw.shape
         with _open(raw) as image:
-            return image.height, image.width, 3
+            return (*(image.size if _is_turned(image) else image.size[::-1]), 3)
+
+
+def _is_turned(image: Image.Image) -> bool:
+    """Whether its EXIF tag will swap its sides. A TIFF file has none here, and comes swapped."""
+    return "exif" in image.info and image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
 
 
 def _rgb(image: Image.Image) -> Image.Image:
@@ -95,8 +101,8 @@ def _rgb(image: Image.Image) -> Image.Image:
     return image if image.mode == "RGB" else image.convert("RGB")
 
 
-def _square(image: Image.Image, side: int, fit: Fit) -> np.ndarray:
-    size, method = (side, side), Image.Resampling.BILINEAR
+def _fitted(image: Image.Image, to: Size, fit: Fit) -> np.ndarray:
+    size, method = height_width(to)[::-1], Image.Resampling.BILINEAR
     if fit == "stretch" or image.size == size:
         return np.asarray(image.resize(size, method))
     return np.asarray((ImageOps.fit if fit == "crop" else ImageOps.pad)(image, size, method))
@@ -106,14 +112,14 @@ def _hash(content: bytes) -> bytes:
     return hashlib.sha256(content).digest()[:16]
 
 
-def _square_planes(pixels: np.ndarray, side: int, fit: Fit) -> np.ndarray:
-    if pixels.shape[:2] != (side, side):
-        planes = [_square(Image.fromarray(plane), side, fit) for plane in pixels.transpose(2, 0, 1)]
+def _fitted_planes(pixels: np.ndarray, to: Size, fit: Fit) -> np.ndarray:
+    if pixels.shape[:2] != height_width(to):
+        planes = [_fitted(Image.fromarray(plane), to, fit) for plane in pixels.transpose(2, 0, 1)]
         pixels = np.stack(planes, axis=-1)
     return pixels.repeat(3, axis=2) if pixels.shape[2] == 1 else pixels
 
 
-def _from_array(values: np.ndarray, side: int, fit: Fit, value_range: ValueRange | None) -> Picture:
+def _from_array(values: np.ndarray, to: Size, fit: Fit, value_range: ValueRange | None) -> Picture:
     pixels, found = values, None
     digest = fingerprint = _hash(values.tobytes())
     if values.dtype != np.uint8 and value_range:
@@ -121,37 +127,38 @@ def _from_array(values: np.ndarray, side: int, fit: Fit, value_range: ValueRange
         digest = _hash(pixels.tobytes())
     height, width, channels = pixels.shape
     shown = pixels if channels in (1, 3) else pixels[..., [0, channels // 2, -1]]
-    thumbnail = _square_planes(shown, THUMBNAIL, "stretch")
-    square = _square_planes(pixels, side, fit)
-    return Picture(square, (width, height), digest, fingerprint[:8], thumbnail, found)
+    thumbnail = _fitted_planes(shown, THUMBNAIL, "stretch")
+    fitted = _fitted_planes(pixels, to, fit)
+    return Picture(fitted, (width, height), digest, fingerprint[:8], thumbnail, found)
 
 
-def _from_image(image: Image.Image, raw: Any, side: int, fit: Fit) -> Picture:
-    size = image.size
-    image.draft(None, (side, side))  # JPEG can decode at down to an eighth of its size
+def _from_image(image: Image.Image, raw: Any, to: Size, fit: Fit) -> Picture:
+    size, (height, width) = image.size, height_width(to)
+    # JPEG can decode at down to an eighth of its size.
+    image.draft(None, (height, width) if height == width or _is_turned(image) else (width, height))
     drafted, rgb = image.size, _rgb(image)
-    pixels, digest = _square(rgb, side, fit), _hash(rgb.tobytes())
+    pixels, digest = _fitted(rgb, to, fit), _hash(rgb.tobytes())
     fingerprint = digest
-    if image.format in ("JPEG", "MPO") and side != THUMBNAIL:  # its pixels depend on `side`
+    if image.format in ("JPEG", "MPO") and to != THUMBNAIL:  # its pixels depend on the size
         with _open(raw) as again:
             again.draft(None, (THUMBNAIL, THUMBNAIL))
             if again.size != drafted:
                 rgb = _rgb(again).copy()
                 fingerprint = _hash(rgb.tobytes())
-    same = side == THUMBNAIL and size[0] == size[1]
-    thumbnail = pixels if same else _square(rgb, THUMBNAIL, "stretch")
+    same = to == THUMBNAIL and size[0] == size[1]
+    thumbnail = pixels if same else _fitted(rgb, THUMBNAIL, "stretch")
     return Picture(pixels, size, digest, fingerprint[:8], thumbnail)
 
 
-def decode(raw: Any, side: int, fit: Fit, value_range: ValueRange | None = None) -> Picture:
+def decode(raw: Any, size: Size, fit: Fit, value_range: ValueRange | None = None) -> Picture:
     """Takes a path, a Pillow image or an H × W × C array. Raises Unreadable.
 
     Without a range, a file is read as Pillow has it, and 16-bit grey is stretched on its own.
     """
     with reading():
         if isinstance(raw := _with_bands(raw) if value_range else raw, np.ndarray):
-            return _from_array(raw, side, fit, value_range)
+            return _from_array(raw, size, fit, value_range)
         with _open(raw) as image:
             if value_range and (values := deep_values(image, raw)) is not None:
-                return _from_array(values, side, fit, value_range)
-            return _from_image(image, raw, side, fit)
+                return _from_array(values, size, fit, value_range)
+            return _from_image(image, raw, compact(size), fit)

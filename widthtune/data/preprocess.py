@@ -14,19 +14,29 @@ from widthtune.data.pictures import Unreadable, decode
 from widthtune.data.ranges import BYTES, UNIT, ValueRange
 from widthtune.errors import WidthtuneError
 from widthtune.settings import Fit
+from widthtune.shapes import Size, compact, height_width
 
 
 @dataclass(frozen=True)
 class Preprocess:
     """How a model's input is made. Call it on a path or an image to get a C × H × W tensor."""
 
-    resolution: int
-    stored_side: int
+    resolution: Size  # a whole number for a square
+    stored_side: Size  # what an image is decoded to, before it is resized
     fit: Fit
     mean: tuple[float, ...]
     std: tuple[float, ...]
     channels: int
     value_range: ValueRange | None = None  # if the training images were not ordinary bytes
+
+    def __post_init__(self) -> None:
+        for name in ("resolution", "stored_side"):
+            object.__setattr__(self, name, compact(getattr(self, name)))
+
+    @property
+    def input(self) -> tuple[int, int]:
+        """Height and width."""
+        return height_width(self.resolution)
 
     def __call__(self, image: Image.Image | str | os.PathLike[str] | np.ndarray | Tensor) -> Tensor:
         name = image if isinstance(image, str | os.PathLike) else "The image"
@@ -50,18 +60,19 @@ class Preprocess:
     def resize(self, pixels: np.ndarray) -> Tensor:
         """From N × H × W × C bytes to N × C × H × W bytes, still channels-last in memory."""
         batch = torch.from_numpy(pixels).permute(0, 3, 1, 2)
-        if batch.shape[-1] == self.resolution:
+        if batch.shape[2:] == self.input:
             return batch
-        return functional.interpolate(batch, self.resolution, mode="bilinear", antialias=True)
+        return functional.interpolate(batch, self.input, mode="bilinear", antialias=True)
 
     def normalise(self, batch: Tensor) -> Tensor:
+        width = self.input[1]
         # Whole rows at a time: broadcasting over three interleaved channels does not vectorise.
         mean, std = (
-            torch.tensor(values, device=batch.device).repeat(self.resolution) * 255
+            torch.tensor(values, device=batch.device).repeat(width) * 255
             for values in (self.mean, self.std)
         )
         rows = batch.permute(0, 2, 3, 1).flatten(2).float().sub_(mean).div_(std)
-        batch = rows.unflatten(2, (self.resolution, -1)).permute(0, 3, 1, 2)
+        batch = rows.unflatten(2, (width, -1)).permute(0, 3, 1, 2)
         return batch.mean(1, keepdim=True) if self.channels == 1 else batch
 
 

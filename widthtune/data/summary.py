@@ -30,6 +30,7 @@ class Summary:
     near_copy_files: tuple[tuple[str, ...], ...] = ()
     # In the user's own split: a validation image, and a training image that it nearly copies.
     near_copies_across: tuple[tuple[str, str], ...] = ()
+    shape: tuple[int, int] | None = None  # the usual height and width
 
     @property
     def train(self) -> int:

@@ -19,21 +19,32 @@ _POOLED = {"adaptive_avg_pool2d", "adaptive_max_pool2d", "mean", "sum", "amax"}
 
 @dataclass(frozen=True)
 class ReceptiveField:
-    """In input pixels, along the path that sees least and the path that sees most."""
+    """In input pixels, along the path that sees least and the path that sees most.
+
+    They are measured across the image. `down` has the same two for its height, if those differ.
+    """
 
     smallest: int
     largest: int
+    down: tuple[int, int] | None = None
+
+    @property
+    def sides(self) -> tuple["ReceptiveField", "ReceptiveField"]:
+        """Along the height, and along the width."""
+        across = ReceptiveField(self.smallest, self.largest)
+        return ReceptiveField(*self.down) if self.down else across, across
 
 
 _Reach = tuple[float, float, float]  # smallest, largest, pixels between neighbouring units
+_Reaches = tuple[_Reach, _Reach]  # along the height and the width
 
 
-class _Fields(Flow[_Reach]):
+class _Fields(Flow[_Reaches]):
     convolutional = True
 
     def step(
         self, op: str, args: Sequence[Any], kwargs: Mapping[str, Any], outputs: list[Tensor]
-    ) -> _Reach | None:
+    ) -> _Reaches | None:
         sources, output = self.known(args, kwargs), outputs[0]
         if not sources:
             return None
@@ -41,25 +52,40 @@ class _Fields(Flow[_Reach]):
             self.convolutional = False
         if op == "linear" and output.ndim == 3:  # positions have become tokens
             self.convolutional = False
-        smallest, largest = min(s[0] for s in sources), max(s[1] for s in sources)
-        jump = max(s[2] for s in sources)
-        if op in _WINDOWS:
-
-            def argument(name: str, position: int, default: int) -> int:
-                value = (args[position] if position < len(args) else kwargs.get(name)) or default
-                return value if isinstance(value, int) else value[-1]
-
-            kernel = args[1].shape[-1] if op == "conv2d" else argument("kernel_size", 1, 1)
-            stride_at, dilation_at = _WINDOWS[op]
-            growth = (kernel - 1) * argument("dilation", dilation_at, 1) * jump
-            stride = argument("stride", stride_at, 1 if op == "conv2d" else kernel)
-            return smallest + growth, largest + growth, jump * stride
         # Squeeze-excite sees everything but says nothing of where, so its path is left out.
         if output.ndim < 3 or (op in _POOLED and output.shape[2:].numel() == 1):
             return None
-        if op == "interpolate":
-            jump *= args[0].shape[-1] / output.shape[-1]
-        return smallest, largest, jump
+        down, across = (
+            _along(axis, [source[axis] for source in sources], op, args, kwargs, output)
+            for axis in (-2, -1)
+        )
+        return down, across
+
+
+def _along(
+    axis: int,
+    sources: Sequence[_Reach],
+    op: str,
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    output: Tensor,
+) -> _Reach:
+    smallest, largest = min(s[0] for s in sources), max(s[1] for s in sources)
+    jump = max(s[2] for s in sources)
+    if op in _WINDOWS:
+
+        def argument(name: str, position: int, default: int) -> int:
+            value = (args[position] if position < len(args) else kwargs.get(name)) or default
+            return value if isinstance(value, int) else value[axis % len(value)]
+
+        kernel = args[1].shape[axis] if op == "conv2d" else argument("kernel_size", 1, 1)
+        stride_at, dilation_at = _WINDOWS[op]
+        growth = (kernel - 1) * argument("dilation", dilation_at, 1) * jump
+        stride = argument("stride", stride_at, 1 if op == "conv2d" else kernel)
+        return smallest + growth, largest + growth, jump * stride
+    if op == "interpolate":
+        jump *= args[0].shape[axis] / output.shape[axis]
+    return smallest, largest, jump
 
 
 def receptive_fields(model: nn.Module, example: Tensor) -> dict[str, ReceptiveField]:
@@ -69,14 +95,15 @@ def receptive_fields(model: nn.Module, example: Tensor) -> dict[str, ReceptiveFi
 
     def record(name: str, module: nn.Module, args: Any, output: Any) -> None:
         name = call_name(name, calls)
-        for smallest, largest, _ in flow.known(main_output(output)):
-            fields[name] = ReceptiveField(round(smallest), round(largest))
+        for reaches in flow.known(main_output(output)):
+            down, across = ((round(smallest), round(largest)) for smallest, largest, _ in reaches)
+            fields[name] = ReceptiveField(*across, None if down == across else down)
 
     with ExitStack() as stack:
         for name, module in model.named_modules():
             if isinstance(module, LAYERS):
                 stack.enter_context(module.register_forward_hook(partial(record, name)))
-        flow.values[example] = (1, 1, 1)
+        flow.values[example] = (1, 1, 1), (1, 1, 1)
         with evaluating(model), flow:
             model(example)
     return fields if flow.convolutional else {}

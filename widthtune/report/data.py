@@ -8,6 +8,7 @@ from widthtune.data.summary import Summary
 from widthtune.errors import some
 from widthtune.report.text import bullets, literal, section, table
 from widthtune.settings import Augmentation
+from widthtune.shapes import Size, height_width
 
 LONG = 1.5
 MOST_SETS = 20
@@ -18,7 +19,8 @@ _FITS = {
 }
 
 
-def data_lines(summary: Summary, augmentation: Augmentation) -> list[str]:
+def data_lines(summary: Summary, augmentation: Augmentation, size: Size = 1) -> list[str]:
+    """`size` is that of the model's input, of which only the shape counts."""
     names = some((repr(name) if "," in name else name for name in summary.classes), 4)
     counts = (
         f"{summary.name}: {len(summary.classes):,} classes ({names}), "
@@ -32,13 +34,19 @@ def data_lines(summary: Summary, augmentation: Augmentation) -> list[str]:
             f" Skipped files: {len(summary.skipped_files):,}. Duplicates: {summary.duplicates:,}. "
             f"Near copies: {summary.near_copies:,}. `widthtune data` names them."
         )
-    changes = [f"{_FITS[augmentation.fit]} (--fit)"] if summary.aspect > 1 else []
+    height, width = height_width(size)
+    fitted, excess = _FITS[augmentation.fit], summary.aspect
+    if height != width and summary.shape:
+        fitted = f"{fitted.split()[0]} to {height} × {width} px"
+        excess = summary.shape[0] * width / (summary.shape[1] * height)
+        excess = max(excess, 1 / excess)
+    changes = [f"{fitted} (--fit)"] if excess > 1 or height != width else []
     changes.append("flipped (--no-flip for text or digits)" if augmentation.flip else "not flipped")
     changes.append(f"shifted by up to {augmentation.shift:.1%} (--shift)")
     lines = [counts, *summary.notes, *_leak(summary), f"Images are {', '.join(changes)}."]
-    if summary.aspect >= LONG and augmentation.fit == "crop":
+    if excess >= LONG and augmentation.fit == "crop":
         lines.append(
-            f"The crop drops {1 - 1 / summary.aspect:.0%} of a typical image; --fit pad or "
+            f"The crop drops {1 - 1 / excess:.0%} of a typical image; --fit pad or "
             "--fit stretch keeps it all."
         )
     return lines

@@ -60,7 +60,8 @@ class Job:
         val, pretrained, self.progress = setup.val, setup.pretrained, progress
         self.family, self.device = find_family(model, pretrained), pick_device(setup.device)
         self.source = open_source(data, val, progress, options)
-        self.side, channels = survey(self.source)
+        self.survey = survey(self.source)
+        self.side, channels = self.survey.side, self.survey.channels
         self.builder = Builder(
             self.family, len({item.label for item in self.source.train}), channels, pretrained
         )
