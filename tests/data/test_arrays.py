@@ -81,12 +81,7 @@ def test_other_channel_counts_from_end_to_end(channels):
     ("data", "message"),
     [
         ((PIXELS, LABELS[:5]), "30 images but 5 labels"),
-        ((PIXELS, LABELS / 2), "numbers as labels"),
-        ((PIXELS, np.linspace(1, 99, 30)), "can't train on numbers"),
-        ((PIXELS, np.linspace(1, 99, 60).reshape(30, 2)), "can't train on numbers"),
-        ((PIXELS, np.eye(3)[LABELS] + np.eye(3)[[1, 2, 0] * 10]), "can't train on tags"),
-        ((PIXELS, [[0], [0, 1], [2]] * 10), "can't train on tags"),
-        ((PIXELS, ["cat", "dog", "cat;dog"] * 10), "can't train on tags"),
+        ((PIXELS, PIXELS[..., 0]), "as a mask is"),
         ((PIXELS, [-1] * 30), "No training image has a label"),
         (PIXELS[0, 0, 0, 0], "can't be read"),
     ],
@@ -170,13 +165,6 @@ def test_hugging_face_columns_give_labels_and_groups(column, group):
         read(data)
     with pytest.raises(WidthtuneError, match="no column 'nurse'"):
         read(data, label="dx", group="nurse")
-
-
-def test_hugging_face_tags_are_refused():
-    datasets = pytest.importorskip("datasets")
-    tags = datasets.Sequence(datasets.ClassLabel(names=CLASSES))
-    with pytest.raises(WidthtuneError, match="can't train on tags"):
-        read(hugging_face(labels=[[0, 1]] * 30).cast_column("labels", tags))
 
 
 def test_the_remedy_for_a_stream_works():

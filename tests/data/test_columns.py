@@ -70,8 +70,7 @@ def test_a_row_of_totals_and_an_image_called_image_change_nothing(table):
 
 def test_columns_for_classes_can_be_named(table):
     root = table("file,bolt,nut,washer,rusty", lambda n, kind: f"{marks(kind)},{n % 2}")
-    with pytest.raises(WidthtuneError, match="are tags"):
-        read(root)
+    assert read(root).target == "tags"
     assert sides(read(root, label="bolt,nut,washer"))[0] == EVEN
     assert sides(read(root, target="class"))[0]["nut + rusty"] == 10
 
@@ -150,20 +149,24 @@ def test_classes_stay_as_typed(table, labels, separator):
         ("target", [f"{n / 4} kg" for n in range(30)], "numbers"),
         ("age", [str(20 + n) for n in range(15)], "numbers"),
         ("label", [str(100 + n * n) for n in range(50)], "numbers"),
-        ("text", [f"photo number {n}" for n in range(60)], "those"),
     ],
 )
-def test_tags_and_numbers_are_refused_by_name(table, heading, labels, kind):
+def test_tags_and_numbers_are_told_from_classes(table, heading, labels, kind):
     root = table(f"file,{heading}", cycle(*labels))
-    with pytest.raises(WidthtuneError, match=f"can't train on {kind} yet.*--target class"):
-        read(root)
+    assert f"read as {kind}; --target class" in said(source := read(root))
+    assert kind.startswith(source.target)
     assert len(sides(read(root, target="class"))[0]) == len(set(labels))
+
+
+def test_free_text_is_refused(table):
+    with pytest.raises(WidthtuneError, match=r"ids or free text.*--target class"):
+        read(table("file,text", lambda n, _: f",photo number {n}"))
 
 
 def test_a_row_for_each_tag(table):
     root = table("file,label", lambda n, kind: f",{kind}" + f"\np{n}.jpg,rusty" * (n % 2))
-    with pytest.raises(WidthtuneError, match="can't train on tags"):
-        read(root)
+    tags = {item.name: set(item.values) for item in read(root).train}
+    assert (tags["img/p0.jpg"], tags["img/p1.jpg"]) == ({"bolt"}, {"nut", "rusty"})
     source = read(table("file,label", lambda n, kind: f",{kind}" + "\np0.jpg,nut" * (n == 0)))
     assert [(f.name, f.reason) for f in source.skipped] == [
         ("img/p0.jpg", "several labels: bolt, nut")
@@ -290,8 +293,9 @@ def test_a_group_can_be_named_or_turned_off(table):
         ("table", {"encoding": "latin-99"}, "latin-99 is unknown"),
         ("table", {"encoding": "rot13"}, "rot13 is unknown"),
         ("table", {"target": "box"}, "class, tags, number"),
-        ("table", {"target": "tags"}, "can't train on --target tags yet"),
-        ("folders", {"target": "number"}, "can't train on --target number yet"),
+        ("table", {"target": "number"}, "no labels in column label"),
+        ("folders", {"target": "number"}, "are no numbers"),
+        ("demo", {"target": "tags"}, "leave out --target"),
         ("folders", {"label": "dx"}, "leave out --label dx"),
         ("folders", {"encoding": "gbk"}, "leave out --encoding"),
         ("demo", {"group": "site"}, "leave out --group site"),

@@ -2,18 +2,30 @@
 
 import hashlib
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from PIL import Image
 
 from widthtune.data.bands import channels_last
 from widthtune.data.hugging_face import hugging_face_rows, is_hugging_face
-from widthtune.data.rows import Rows, classes_of
-from widthtune.data.source import NO_GROUP, Item, SkippedFile, Source
+from widthtune.data.row_values import values_of
+from widthtune.data.rows import Rows, classes_of, target_of
+from widthtune.data.source import (
+    NO_GROUP,
+    NO_VALUES,
+    Item,
+    Kind,
+    SkippedFile,
+    Source,
+    Values,
+    as_label,
+)
 from widthtune.data.tables.group_column import read_groups
 from widthtune.data.tables.table import Column, Table
+from widthtune.data.tables.targets import guessed
 from widthtune.data.torch_datasets import torch_rows
 from widthtune.data.words import HELD_OUT, split_of
 from widthtune.errors import WidthtuneError, some
@@ -34,17 +46,33 @@ def array_items(pixels: np.ndarray, labels: Sequence[str]) -> list[Item]:
 
 def read_objects(data: Any, val: Any, options: ReadOptions) -> Source:
     data, held_out = _splits(data, val)
-    as_typed, notes = options.target == "class", []
     train = _rows(data, options, training=True)
-    labels, classes = classes_of(train, as_typed)
-    if labels and not classes:
-        raise WidthtuneError("No training image has a label. Give each one its class.")
-    parts = [(train, [f"image {row}" for row in range(len(labels))], labels)]
+    target = cast(Kind, options.target or target_of(train))
+    notes = [] if options.target or target == "class" else [guessed(target)]
+    values: dict[str, Values] = {}
+    classes: Sequence[str] = ()
+
+    def labelled(rows: Rows, split: str) -> tuple[list[str], list[str | None], Sequence[str]]:
+        """The images' names and labels, and the names of the classes, tags or numbers."""
+        names = [f"{split} image {row}".strip() for row in range(len(rows.labels))]
+        if target == "class":
+            # Training's labels have shown what kind they are; a few rows could look like another.
+            return names, *classes_of(rows, as_typed=bool(options.target or split))
+        read = values_of(rows, target, names.__getitem__, classes, held_out=bool(split))
+        values.update((n, row) for n, row in zip(names, read.rows, strict=True) if row is not None)
+        notes.extend(note for note in read.notes if note not in notes)
+        return names, [as_label(values[n]) if n in values else None for n in names], read.names
+
+    names, labels, classes = labelled(train, "")
+    if labels and labels.count(None) == len(labels):
+        raise WidthtuneError("No training image has a label. Give each its class, tags or number.")
+    parts = [(train, names, labels)]
+    if target != "class":
+        options = replace(options, label=train.heading or None)
     for split, part in held_out.items():
-        # Training's labels have shown what kind they are; a few rows could look like another.
-        labels, found = classes_of(rows := _rows(part, options, training=False), as_typed=True)
-        if found:
-            parts.append((rows, [f"{split} image {row}" for row in range(len(labels))], labels))
+        names, labels, _ = labelled(rows := _rows(part, options, training=False), split)
+        if labels.count(None) < len(labels):
+            parts.append((rows, names, labels))
             if split_of(split) != "val":
                 notes.append(f"There is no validation split, so {split} serves as one.")
             break
@@ -57,12 +85,19 @@ def read_objects(data: Any, val: Any, options: ReadOptions) -> Source:
             (Table("", (), Column("", ()), rows.columns, absent=[], undecoded=b""), names)
             for rows, names, _ in parts
         ]
-        labelled = {name: label for name, label in named.items() if label is not None}
-        groups, found = read_groups(tables, labelled, options.group)
+        known = {name: label for name, label in named.items() if label is not None}
+        groups, found = read_groups(tables, known, options.group, target == "class")
         notes += found
     items = [
         [
-            Item(name, label, partial(_load, rows, row), partial(rows.key, row), groups.get(name))
+            Item(
+                name,
+                label,
+                partial(_load, rows, row),
+                partial(rows.key, row),
+                groups.get(name),
+                values.get(name, NO_VALUES),
+            )
             for row, (name, label) in enumerate(zip(names, labels, strict=True))
             if label is not None
         ]
@@ -71,7 +106,7 @@ def read_objects(data: Any, val: Any, options: ReadOptions) -> Source:
     skipped = [SkippedFile(name, "no label") for name, label in named.items() if label is None]
     name = "arrays" if isinstance(data, tuple) else type(data).__name__
     val = items[1] if items[1:] else ()
-    return Source(name, items[0], val, skipped, notes, classes, cache=False)
+    return Source(name, items[0], val, skipped, notes, classes, cache=False, target=target)
 
 
 def _splits(data: Any, val: Any) -> tuple[Any, dict[str, Any]]:

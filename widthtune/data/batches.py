@@ -43,10 +43,11 @@ class Batches:
     ) -> Iterator[tuple[Tensor, Tensor]]:
         """Full batches for ever-new epochs. Each depends on the seed and its step alone."""
         train = self.images.train
-        counts = np.bincount(train.labels)
+        pool = np.arange(len(train.rows))
         # Small classes come round more often, or guessing the largest would be the easy way out.
-        repeats = np.minimum(counts.max() // counts, MOST_REPEATS)[train.labels]
-        pool = np.repeat(np.arange(len(train.rows)), repeats)
+        if self.images.summary.target == "class":
+            counts = np.bincount(train.labels)
+            pool = np.repeat(pool, np.minimum(counts.max() // counts, MOST_REPEATS)[train.labels])
         pool = np.resize(pool, max(len(pool), size))
         order = None
         for step in steps:

@@ -50,8 +50,8 @@ def hugging_face_rows(data: Any, options: ReadOptions, training: bool) -> Rows:
     def key(row: int) -> object:
         return keys()[row]
 
-    label = _label_column(features, options.label, training)
-    if label is None:
+    labels = _label_columns(features, image, options.label, training)
+    if not labels:
         return Rows(read, key, [None] * len(data))
     if training and options.group not in (None, NO_GROUP, *features):
         raise _no_column("group", options.group, features)
@@ -59,10 +59,14 @@ def hugging_face_rows(data: Any, options: ReadOptions, training: bool) -> Rows:
         Column(name, tuple(map(str, data[name][:])))
         for name, feature in features.items()
         if name == options.group
-        or (name != label and isinstance(feature, datasets.Value) and rank(name) is not None)
+        or (name not in labels and isinstance(feature, datasets.Value) and rank(name) is not None)
     ]
+    if labels[1:]:
+        cells = list(zip(*(data[label][:] for label in labels), strict=True))
+        return Rows(read, key, cells, labels, ",".join(labels), columns, labels)
+    label = labels[0]
     names = getattr(getattr(features[label], "feature", features[label]), "names", None)
-    return Rows(read, key, data[label][:], names, label, columns)
+    return Rows(read, key, data[label][:], names, label, columns, labels)
 
 
 def _key(cell: Any) -> object:
@@ -71,12 +75,18 @@ def _key(cell: Any) -> object:
     return PurePath(cell["path"].as_py() or "").stem if cell.is_valid else None
 
 
-def _label_column(features: Any, given: str | None, needed: bool) -> str | None:
+def _label_columns(features: Any, image: str, given: str | None, needed: bool) -> list[str]:
+    if given and given not in features and {*(parts := given.split(","))} <= {*features}:
+        return parts
     named = [name for name in ([given] if given else ["label", "labels"]) if name in features]
     typed = [name for name, kind in features.items() if type(kind).__name__ == "ClassLabel"]
     found = named if named or given else typed
+    if not (found or given):
+        found = [name for name in features if name in ("tags", "target", "targets")]
+        others = [name for name in features if name != image]
+        found = found or (others if needed and len(others) == 1 else [])
     if len(found) == 1 or not (found or needed):
-        return next(iter(found), None)
+        return found
     if given:
         raise _no_column("label", given, features)
     raise WidthtuneError(

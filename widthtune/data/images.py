@@ -9,6 +9,7 @@ import numpy as np
 
 from widthtune.data import cache
 from widthtune.data.decoding import Decoded, array_range, decode_all
+from widthtune.data.outputs import known_names, value_array, with_values
 from widthtune.data.preprocess import Preprocess
 from widthtune.data.ranges import ValueRange
 from widthtune.data.sides import Plan, Sides, plan_sides, settle
@@ -28,7 +29,7 @@ MOST_STRETCH = 1.25  # rounding the sides of a smaller input changes its shape a
 @dataclass(frozen=True)
 class Split:
     rows: np.ndarray
-    labels: np.ndarray
+    labels: np.ndarray  # N class numbers; for tags and numbers N × K float32, with NaN if unknown
 
     def shuffled(self, most: int | None = None) -> "Split":
         order = np.random.default_rng(0).permutation(len(self.rows))[:most]
@@ -66,7 +67,8 @@ class Images:
 
 
 def survey(source: Source, format_1: bool = False) -> Survey:
-    _check_classes(source.name, {item.label for item in source.train})
+    if source.target == "class":
+        _check_classes(source.name, {item.label for item in source.train})
     return survey_items(source.train, bands=not format_1)
 
 
@@ -101,14 +103,7 @@ def prepare(
     sides = settle(plan, decoded, trained_on)
 
     train_rows = np.flatnonzero((decoded.faults == "") & ~sides.val[plan.rows])
-    present = {items[row].label for row in train_rows}
-    _check_classes(source.name, present)
-    classes = [name for name in source.classes or sorted(present) if name in present]
-    label = {name: number for number, name in enumerate(classes)}
-    train, val = (
-        Split(rows, np.array([label[items[row].label] for row in rows], np.int64))
-        for rows in (train_rows, np.flatnonzero(sides.scored))
-    )
+    classes, train, val = _labelled(source, items, train_rows, np.flatnonzero(sides.scored))
     content = hashlib.sha256(repr((shape, fit, classes)).encode())
     for split in (train, val):
         content.update(decoded.digests[split.rows].tobytes() + split.labels.tobytes())
@@ -131,6 +126,23 @@ def prepare(
         decoded.fingerprints,
         decoded.value_range,
     )
+
+
+def _labelled(
+    source: Source, items: Sequence[Item], train: np.ndarray, val: np.ndarray
+) -> tuple[list[str], Split, Split]:
+    """The names of the classes, tags or numbers, and both splits."""
+    parts = [[items[row] for row in rows] for rows in (train, val)]
+    if source.target == "class":
+        present = {item.label for item in parts[0]}
+        _check_classes(source.name, present)
+        names = [name for name in source.classes or sorted(present) if name in present]
+        number = {name: number for number, name in enumerate(names)}
+        labels = [np.array([number[item.label] for item in part], np.int64) for part in parts]
+    else:
+        names = known_names(source, parts[0])
+        labels = [value_array(source, part, names) for part in parts]
+    return names, Split(train, labels[0]), Split(val, labels[1])
 
 
 def _check_classes(name: str, classes: set[str]) -> None:
@@ -167,26 +179,27 @@ def _summary(
     skipped: Sequence[SkippedFile],
 ) -> Summary:
     undecoded = np.delete(np.arange(len(plan.items)), plan.rows)
-    train, val = (
-        Counter(
-            plan.items[row].label
+    counted = [
+        [
+            plan.items[row]
             for row in (*plan.rows[split.rows], *undecoded[sides.val[undecoded] == held])
-        )
+        ]
         for split, held in zip(splits, (False, True), strict=True)
-    )
+    ]
+    train, val = (Counter(item.label for item in items) for items in counted)
     notes = [*source.notes, *sides.notes]
-    if strangers := {plan.items[row].label for row in np.flatnonzero(sides.val).tolist()} - set(
-        classes
-    ):
-        notes.append(f"Only in validation, so left out: {', '.join(sorted(strangers))}.")
-    if unchecked := sorted(set(classes) - {classes[label] for label in splits[1].labels}):
-        notes.append(f"Not in validation, so not scored: {', '.join(unchecked)}.")
+    if plan.classes:
+        held = {plan.items[row].label for row in np.flatnonzero(sides.val).tolist()}
+        if strangers := held - set(classes):
+            notes.append(f"Only in validation, so left out: {', '.join(sorted(strangers))}.")
+        if unchecked := sorted(set(classes) - {classes[label] for label in splits[1].labels}):
+            notes.append(f"Not in validation, so not scored: {', '.join(unchecked)}.")
     readable = np.flatnonzero(decoded.faults == "")
     sizes = np.sort(decoded.sizes[readable])
     least, middle, largest = np.percentile(sizes[:, 0], [0, 50, 100]).astype(int).tolist()
     names = [plan.items[row].name for row in plan.rows]
     distinct = readable[np.sort(np.unique(sides.copies[readable], return_index=True)[1])]
-    return Summary(
+    summary = Summary(
         source.name,
         tuple(classes),
         tuple(train[name] for name in classes),
@@ -201,3 +214,6 @@ def _summary(
         near_copy_files=copy_sets(names, distinct, sides.alike),
         near_copies_across=copies_across(names, splits[0].rows, splits[1].rows, sides.alike),
     )
+    if plan.classes:
+        return summary
+    return with_values(summary, source, counted, [split.labels for split in splits])

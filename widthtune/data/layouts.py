@@ -4,27 +4,35 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import cast
 
 from widthtune.data.folders import group_folders, read_folders
 from widthtune.data.listing import list_files
 from widthtune.data.masks import find_masks
 from widthtune.data.reading import Reading
-from widthtune.data.source import FOLDER, NO_GROUP
+from widthtune.data.source import FOLDER, NO_GROUP, Kind, as_label
 from widthtune.data.tables import group_column, label_column
 from widthtune.data.tables.choosing import choose_labels
 from widthtune.data.tables.combining import by_folders, by_tables
 from widthtune.data.tables.discovery import find_tables, given_tables
 from widthtune.data.tables.finder import Finder
 from widthtune.data.tables.joining import Rows, match_rows
-from widthtune.data.tables.table import Table
+from widthtune.data.tables.label_column import Candidate
+from widthtune.data.tables.table import Column, Table
+from widthtune.data.tables.values import read_values
 from widthtune.errors import WidthtuneError, some
 from widthtune.settings import ReadOptions
 
 _BESIDE_IMAGES = re.compile(r"meta(data)?|annotations?|labels?|splits?|lists?|csvs?|tables?", re.I)
 
 
-def read_path(path: Path, name: str, options: ReadOptions, part: str | None = None) -> Reading:
-    """`path` is a folder or a table. `part` is `train` or `val` if the other is given apart."""
+def read_path(
+    path: Path, name: str, options: ReadOptions, part: str | None = None, known: Sequence[str] = ()
+) -> Reading:
+    """`path` is a folder or a table. `part` is `train` or `val` if the other is given apart.
+
+    For `val`, `known` are the names of training's tags or numbers.
+    """
     given = not path.is_dir()
     listing = list_files(path.parent if given else path)
     if given and not listing.images and _BESIDE_IMAGES.fullmatch(path.parent.name):
@@ -46,12 +54,17 @@ def read_path(path: Path, name: str, options: ReadOptions, part: str | None = No
     except WidthtuneError as error:
         fault = str(error)
     matched = [match_rows(table, find, options) for table in tables]
-    if not by_folder and (chosen := choose_labels(matched, folders, given)):
-        reading = by_tables(matched, chosen, find, forced=options.target == "class")
+    target = cast(Kind | None, options.target)
+    rivals = folders if target in (None, "class") else None
+    chosen = {} if by_folder else choose_labels(matched, rivals, given)
+    if chosen:
+        reading = by_tables(matched, chosen, find, target, known)
     elif folders and (
         not tables or by_folder or part == "val" or len(set(folders.labels.values())) > 1
     ):
         reading = by_folders(matched, folders, find, given) if tables else folders
+        if target not in (None, "class"):
+            reading = _folder_values(reading, target, known)
     else:
         if tables and not by_folder:
             fault = (
@@ -59,9 +72,29 @@ def read_path(path: Path, name: str, options: ReadOptions, part: str | None = No
                 f"headed `label`, or name one with --label. {fault}"
             )
         raise WidthtuneError(" ".join([fault, *notes]).strip())
-    groups, said = _groups(matched, reading.labels, options.group)
+    groups, said = _groups(matched, reading, options.group, chosen)
     notes += [note for rows in matched for note in rows.notes]
     return replace(reading, groups=groups, notes=[*reading.notes, *notes, *said])
+
+
+def _folder_values(reading: Reading, target: Kind, known: Sequence[str]) -> Reading:
+    """The folders' names are the tags or the numbers, as with grades from 0 to 4."""
+    files, column = list(reading.labels), Column(FOLDER, tuple(reading.labels.values()))
+    read = read_values([column], target, files.__getitem__, known=known)
+    values = {file: row for file, row in zip(files, read.rows, strict=True) if row is not None}
+    if not values:
+        raise WidthtuneError(
+            f"The folders ({some(column.values)}) are no numbers. Leave out --target, or give a "
+            "table that has each image's number."
+        )
+    return replace(
+        reading,
+        labels={file: as_label(row) for file, row in values.items()},
+        notes=[*reading.notes, *read.notes],
+        target=target,
+        names=read.names,
+        values=values,
+    )
 
 
 def _is(option: str | None, word: str) -> bool:
@@ -78,8 +111,9 @@ def _for_validation(tables: Sequence[Table], options: ReadOptions) -> ReadOption
     if options.group and not any(table.column(options.group) for table in tables):
         options = replace(options, group=NO_GROUP)
     if tables:
-        return replace(options, target="class")
-    return ReadOptions(options.label if _is(options.label, FOLDER) else None, options.group)
+        return replace(options, target=options.target or "class")
+    label = options.label if _is(options.label, FOLDER) else None
+    return ReadOptions(label, options.group, target=options.target)
 
 
 def check_options(name: str, tables: Sequence[Table], options: ReadOptions) -> None:
@@ -101,12 +135,18 @@ def check_options(name: str, tables: Sequence[Table], options: ReadOptions) -> N
 
 
 def _groups(
-    tables: Sequence[Rows], labels: Mapping[str, str], given: str | None
+    tables: Sequence[Rows], reading: Reading, given: str | None, chosen: Mapping[Rows, Candidate]
 ) -> tuple[dict[str, str], list[str]]:
     if _is(given, NO_GROUP):
         return {}, []
-    located = [(rows.table, rows.files) for rows in tables]
-    groups, notes = group_column.read_groups(located, labels, given)
+    labels, classes = reading.labels, reading.target == "class"
+    # A tag that is called `person` is no group.
+    taken = set() if classes else {c for candidate in chosen.values() for c in candidate.columns}
+    located = [
+        (replace(rows.table, columns=[c for c in rows.table.columns if c not in taken]), rows.files)
+        for rows in tables
+    ]
+    groups, notes = group_column.read_groups(located, labels, given, classes)
     if not notes and (groups := group_folders(labels)):
         alike = f"in one folder such as {next(iter(groups.values()))}"
         notes = [group_column.note(alike, groups, len(labels))]

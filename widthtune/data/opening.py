@@ -2,9 +2,10 @@
 
 import difflib
 import os
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from widthtune.data import archives, tables
 from widthtune.data.arrays import read_objects
@@ -13,14 +14,14 @@ from widthtune.data.images import Summary, prepare
 from widthtune.data.layouts import check_options, read_path
 from widthtune.data.named import NAMED, read_named
 from widthtune.data.reading import Reading, assemble
-from widthtune.data.source import Source
+from widthtune.data.source import Kind, Source
 from widthtune.errors import WidthtuneError
 from widthtune.files import user_path
 from widthtune.progress import Progress, silent
 from widthtune.settings import UNSETTLED, ReadOptions
 
 NAMES = ("demo", *NAMED)
-TARGETS = ("class", "tags", "number")
+TARGETS = get_args(Kind)
 
 
 def local_path(data: Any) -> Path | None:
@@ -42,7 +43,10 @@ def open_source(
     if not all(given):
         raise WidthtuneError("Give data and val alike: both as paths, or both as Python objects.")
     first = _open(data, progress, options, None if val is None else "train")
-    other = None if val is None else _open(val, progress, options, "val")
+    known: Sequence[str] = ()
+    if isinstance(first, Reading) and first.target != "class":
+        options, known = replace(options, target=first.target), first.names
+    other = None if val is None else _open(val, progress, options, "val", known)
     name = path.name if (path := local_path(data)) else ""
     if isinstance(first, Reading) and not isinstance(other, Source):
         return assemble(name, first, other)
@@ -56,11 +60,6 @@ def open_source(
 def _check(options: ReadOptions) -> None:
     if options.target not in (None, *TARGETS):
         raise WidthtuneError(f"--target is {options.target!r}; choose from {', '.join(TARGETS)}.")
-    if options.target in ("tags", "number"):
-        raise WidthtuneError(
-            f"widthtune can't train on --target {options.target} yet, only on one class for each "
-            "image. Leave it out, or pass --target class."
-        )
     if options.encoding is not None:
         try:
             "".encode(options.encoding)
@@ -78,10 +77,12 @@ def summarise(
 
 
 def _open(
-    data: Any, progress: Progress, options: ReadOptions, part: str | None
+    data: Any, progress: Progress, options: ReadOptions, part: str | None, known: Sequence[str] = ()
 ) -> Source | Reading:
     path = local_path(data)
     if path is None:
+        if options.target not in (None, "class"):
+            raise WidthtuneError(f"{data} has one class for each image, so leave out --target.")
         if part != "val":
             check_options(data, [], options)
         return read_demo() if data.lower() == "demo" else read_named(data.lower(), progress)
@@ -92,11 +93,11 @@ def _open(
     name = path.name
     if path.is_file():
         if name.lower().endswith(tables.EXTENSIONS):
-            return read_path(path, name, options, part)
+            return read_path(path, name, options, part, known)
         if not name.lower().endswith(archives.EXTENSIONS):
             raise WidthtuneError(
                 f"{data} is not a folder of images, a zip or tar archive, or a CSV file of labels. "
                 "Give one of those."
             )
         path = archives.unpacked(path, progress)
-    return read_path(path, name, options, part)
+    return read_path(path, name, options, part, known)

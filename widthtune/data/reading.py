@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from widthtune.data.listing import Listing, folder_of, is_image, lineage
-from widthtune.data.source import Item, SkippedFile, Source
+from widthtune.data.source import NO_VALUES, Item, Kind, SkippedFile, Source, Values
 from widthtune.data.words import HELD_OUT
 from widthtune.errors import some
 
@@ -28,6 +28,9 @@ class Reading:
     skipped: Sequence[SkippedFile] = ()
     notes: Sequence[str] = ()
     otherwise: str = "not in a class folder"  # why any other image is left out
+    target: Kind = "class"
+    names: Sequence[str] = ()  # of the tags or numbers
+    values: dict[str, Values] = field(default_factory=dict)
 
     def files(self, split: str) -> list[str]:
         return [file for file in self.labels if self.splits.get(file, "train") == split]
@@ -51,6 +54,7 @@ class Reading:
                 partial(str, path),
                 partial(_stamp, path),
                 self.groups.get(file),
+                self.values.get(file, NO_VALUES),
             )
             for file, path in zip(files, self.paths(files), strict=True)
         ]
@@ -91,7 +95,8 @@ def assemble(name: str, data: Reading, separate: Reading | None = None) -> Sourc
         untouched += places
     if untouched:
         notes.append(f"Left untouched: {some(dict.fromkeys(untouched), 20)}.")
-    return Source(name, data.items(train), other.items(val), skipped, list(dict.fromkeys(notes)))
+    items, notes = (data.items(train), other.items(val)), list(dict.fromkeys(notes))
+    return Source(name, *items, skipped, notes, data.names, target=data.target)
 
 
 def _left_out(reading: Reading, used: set[str]) -> tuple[list[SkippedFile], list[str]]:

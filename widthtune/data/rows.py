@@ -4,11 +4,13 @@ import reprlib
 from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from widthtune.data.labels import canonical
+from widthtune.data.source import Kind
 from widthtune.data.tables.table import Column
-from widthtune.data.tables.targets import check_classes, missing_among, not_yet
+from widthtune.data.tables.targets import check_classes, kind_of, missing_among
 from widthtune.errors import WidthtuneError
 
 
@@ -20,41 +22,84 @@ class Rows:
     names: Sequence[str] | None = None  # of the classes, where the labels are their numbers
     heading: str = ""
     columns: list[Column] = field(default_factory=list)  # that may name groups
+    headings: Sequence[str] = ()  # of the columns that the labels came from
+
+    @cached_property
+    def plain(self) -> list[Any]:
+        """The labels as Python's own values and lists."""
+        return list(
+            map(_plain, self.labels.tolist() if hasattr(self.labels, "tolist") else self.labels)
+        )
+
+    @cached_property
+    def listing(self) -> bool:
+        """Lists of different lengths, or of named classes, list tags: [0, 1] is no one-hot row."""
+        lengths = {len(label) for label in self.plain if isinstance(label, list)}
+        named = bool(self.heading) and self.names is not None and not self.headings[1:]
+        return len(lengths) > 1 or named or isinstance(next(iter(self.labels), None), set)
+
+
+def _plain(label: Any) -> Any:
+    label = label.tolist() if hasattr(label, "tolist") else label
+    if isinstance(label, list | tuple | set):
+        values = [value if isinstance(value, int | float) else _plain(value) for value in label]
+        if len(values) == 1 and isinstance(values[0], list):
+            return values[0]
+        if not any(isinstance(value, list) and len(value) != 1 for value in values):
+            return [value[0] if isinstance(value, list) else value for value in values]
+    elif isinstance(label, Hashable):
+        return label
+    found = "table, as a mask is" if isinstance(label, list | tuple) else type(label).__name__
+    raise WidthtuneError(
+        f"A label is a {found}. Give each image a class, a list of tags, a number or a row of "
+        "numbers."
+    )
 
 
 def _single(label: Any, listing: bool) -> Any:
-    """One label, from a list of one or from a one-hot row."""
-    label = label.tolist() if hasattr(label, "tolist") else label
-    if not isinstance(label, list | tuple | set):
-        if not isinstance(label, Hashable):
-            raise WidthtuneError(
-                f"A label is a {type(label).__name__}. Give each image one class, as a whole "
-                "number or a name."
-            )
+    """One label, from a list of one or from a one-hot row. Any other list stays as it is."""
+    if not isinstance(label, list):
         return label
-    values = list(label)
-    if len(values) <= 1:
-        return _single(values[0], listing) if values else None
-    if not listing and values.count(0) == len(values):
+    if len(label) <= 1:
+        return label[0] if label else None
+    if not listing and label.count(0) == len(label):
         return None
-    if not listing and values.count(0) == len(values) - 1 and 1 in values:
-        return values.index(1)
-    if all(isinstance(v, str | int) or v in (0, 1) for v in values):
-        raise not_yet(
-            "tags", f"The data has several tags to an image, such as {reprlib.repr(values)}."
-        )
-    raise not_yet(
-        "numbers", f"The data has several numbers to an image, such as {reprlib.repr(values)}."
-    )
+    if not listing and label.count(0) == len(label) - 1 and 1 in label:
+        return label.index(1)
+    return label
+
+
+def target_of(rows: Rows) -> Kind:
+    """What the labels are, unless the user says."""
+    values = [_single(label, rows.listing) for label in rows.plain]
+    if lists := [value for value in values if isinstance(value, list)]:
+        cells = {value for label in lists for value in label if isinstance(value, int | float)}
+        measured = any(cell not in (-1, 0, 1) and cell == cell for cell in cells)
+        return "number" if measured and not rows.listing else "tags"
+    if rows.names is not None:
+        return "class"
+    if any(isinstance(value, float) and value % 1 > 0 for value in values):
+        return "number"
+    return kind_of(rows.heading, _counted(values))
+
+
+def _counted(values: Sequence[Any]) -> Counter[str]:
+    counts = Counter[str]()
+    for value, count in Counter(values).items():
+        counts[canonical(value)] += count
+    for missing in missing_among(counts):
+        del counts[missing]
+    return counts
 
 
 def classes_of(rows: Rows, as_typed: bool) -> tuple[list[str | None], list[str]]:
     """Each row's class, or None if it has no label; and the classes in order."""
-    labels = rows.labels.tolist() if hasattr(rows.labels, "tolist") else rows.labels
-    # Lists of different lengths, or of named classes, list tags: [0, 1] is then no one-hot row.
-    lengths = {len(label) for label in labels if isinstance(label, list | tuple | set)}
-    listing = len(lengths) > 1 or (bool(rows.heading) and rows.names is not None)
-    values = [_single(label, listing) for label in labels]
+    values = [_single(label, rows.listing) for label in rows.plain]
+    if several := next((value for value in values if isinstance(value, list)), None):
+        raise WidthtuneError(
+            f"An image has the labels {reprlib.repr(several)}, and not one class. Pass --target "
+            "tags or --target number."
+        )
     texts = {value: canonical(value) for value in set(values)}
     missing = missing_among(texts.values())
     if rows.names is not None:
@@ -62,9 +107,7 @@ def classes_of(rows: Rows, as_typed: bool) -> tuple[list[str | None], list[str]]
     known = {text: value for value, text in texts.items() if text not in missing}
     if rows.names is None and not as_typed and known:
         where = f"The column {rows.heading}" if rows.heading else "The data"
-        if fraction := next((v for v in known.values() if isinstance(v, float) and v % 1), None):
-            raise not_yet("numbers", f"{where} has numbers as labels, such as {fraction:g}.")
-        check_classes(where, rows.heading, Counter(t for v in values if (t := texts[v]) in known))
+        check_classes(where, _counted(values))
     numeric = all(isinstance(value, int | float) for value in known.values())
     order = sorted(known, key=known.__getitem__) if numeric else sorted(known)
     names = rows.names if numeric and rows.names and len({*rows.names}) == len(rows.names) else ()

@@ -11,6 +11,7 @@ from widthtune.data.format_1 import seeded_hold_out
 from widthtune.data.groups import eldest, joined, numbered, whole_classes
 from widthtune.data.source import Item, Source
 from widthtune.data.splits import draws, hold_out, stratified_sample
+from widthtune.data.strata import even_sample, hold_out_by_strata, strata
 from widthtune.errors import WidthtuneError, some
 
 _NONE = np.zeros(0, np.int64)
@@ -27,6 +28,11 @@ class Plan:
     rows: np.ndarray  # the items to decode
     own: bool  # the split is the user's
     draw: np.ndarray | None  # None if the sides are final
+    strata: np.ndarray | None  # for tags and numbers
+
+    @property
+    def classes(self) -> bool:
+        return self.strata is None
 
 
 @dataclass(frozen=True)
@@ -51,34 +57,45 @@ def _respelled(val: Sequence[Item], train: Sequence[Item]) -> Sequence[Item]:
     ]
 
 
+def _hold_out(labels: np.ndarray, strata: np.ndarray | None, *groups: np.ndarray) -> np.ndarray:
+    if strata is None:
+        return hold_out(labels, *groups)
+    return hold_out_by_strata(labels, strata, *groups)
+
+
 def plan_sides(source: Source, most: tuple[int, int] | None, format_1: bool) -> Plan:
+    classes = source.target == "class"
     items = [*source.train, *_respelled(source.val, source.train)]
     numbers = {name: n for n, name in enumerate(sorted({item.label for item in items}))}
     labels, draw, ranks = np.array([numbers[item.label] for item in items], np.int64), None, None
+    layers = None if classes else strata(items, source.target, source.classes)
     val = np.arange(len(items)) >= len(source.train)
     if not source.val and format_1:
         val = seeded_hold_out(labels)
     elif not source.val:
-        draw, ranks = draws(items, files=source.cache)
+        named = items if classes else [item._replace(label="") for item in items]
+        draw, ranks = draws(named, files=source.cache)
         if most:
             groups = joined(items, _NONE, _NONE)
             free = np.zeros(groups.max() + 1, bool)
-            val = hold_out(labels, groups, draw[eldest(items, groups)], free)[groups]
+            val = _hold_out(labels, layers, groups, draw[eldest(items, groups)], free)[groups]
     parts = [np.flatnonzero(~val), np.flatnonzero(val)]
     if most:
+        sample, kinds = (stratified_sample, labels) if layers is None else (even_sample, layers)
         parts = [
-            part[stratified_sample(labels[part], size, None if ranks is None else ranks[part])]
+            part[sample(kinds[part], size, None if ranks is None else ranks[part])]
             for part, size in zip(parts, most, strict=True)
         ]
     rows = np.concatenate(parts)
     # In the source's order, our hold-out shares its decoded images with a run that samples none.
     rows = rows if draw is None else np.sort(rows)
-    return Plan(source.name, items, labels, val, rows, bool(source.val), draw)
+    return Plan(source.name, items, labels, val, rows, bool(source.val), draw, layers)
 
 
 def settle(plan: Plan, decoded: Decoded, trained_on: np.ndarray | None) -> Sides:
     items, rows, readable = plan.items, plan.rows, decoded.faults == ""
-    labels, notes = plan.labels[rows], []
+    # Where there are no classes, the set is treated as one.
+    labels, notes = plan.labels[rows] * plan.classes, []
     # Where the sides are final, what counts is whether the model would be given the same bytes.
     equal = decoded.digests.view("V16")[:, 0] if plan.draw is None else decoded.fingerprints
     copies = numbered(equal)
@@ -92,13 +109,15 @@ def settle(plan: Plan, decoded: Decoded, trained_on: np.ndarray | None) -> Sides
     if plan.draw is not None:
         counted = np.delete(np.arange(len(items)), rows[~readable])
         draw = plan.draw[eldest(items, groups)]
-        val = hold_out(plan.labels[counted], groups[counted], draw, barred)[groups]
+        layers = None if plan.strata is None else plan.strata[counted]
+        val = _hold_out(plan.labels[counted], layers, groups[counted], draw, barred)[groups]
     trains = readable & ~val[rows]
     scored = readable & val[rows] & np.isin(labels, labels[trains])
-    scored &= _first_of_one_label(copies, labels, trains)
+    scored &= _first_of_one_label(copies, plan.labels[rows], trains)
 
     if not plan.own:
-        notes.append("There is no validation split, so part of each class is held out.")
+        whole = "each class" if plan.classes else "the data"
+        notes.append(f"There is no validation split, so part of {whole} is held out.")
     elif straddling := _straddling(items, val):
         notes.append(
             f"Groups on both sides of your split, which flatters accuracy: {some(straddling)}."
@@ -106,9 +125,9 @@ def settle(plan: Plan, decoded: Decoded, trained_on: np.ndarray | None) -> Sides
     if len(merged) and len(np.unique(alike[readable])) > len(np.unique(decoded.alike[readable])):
         names = sorted({items[row].label for row in rows[np.isin(labels, merged)]})
         notes.append(
-            f"Nearly all images of {some(names)} look alike, so none are taken for near copies. "
-            "If they show one object or scene, accuracy is flattered: validate on other images, "
-            "with --val."
+            f"Nearly all images of {some(names) if plan.classes else plan.name} look alike, so "
+            "none are taken for near copies. If they show one object or scene, accuracy is "
+            "flattered: validate on other images, with --val."
         )
     related = barred[groups[rows]]
     # If every image has a relative in training, the user's split was meant that way.
@@ -145,7 +164,7 @@ def _nothing_to_score(
             f"{start}: the model was trained on them, or on their copies or groups. Give other "
             "images with --val."
         )
-    if plan.own and not np.isin(plan.labels[plan.val], trained).any():
+    if plan.classes and plan.own and not np.isin(plan.labels[plan.val], trained).any():
         names = sorted({plan.items[row].label for row in np.flatnonzero(plan.val).tolist()})
         return WidthtuneError(
             f"{start}: validation's classes ({some(names)}) are not among training's. Give "
@@ -155,10 +174,11 @@ def _nothing_to_score(
         cause = "its images are copies of one another, or lie under two labels"
     elif groups.max() + 1 < len(groups):
         named = any(item.group is not None for item in plan.items)
-        cause = f"each class is one {'group' if named else 'set of near copies'}, kept on one side"
+        whole = "each class" if plan.classes else "it"
+        cause = f"{whole} is one {'group' if named else 'set of near copies'}, kept on one side"
     else:
         return WidthtuneError(
-            f"{plan.name} has too little data: no image is left to validate on. Each class needs "
-            "at least two readable images."
+            f"{plan.name} has too little data: no image is left to validate on. "
+            f"{'Each class' if plan.classes else 'It'} needs at least two readable images."
         )
     return WidthtuneError(f"{start}: {cause}. Add different images, or give some with --val.")

@@ -7,13 +7,32 @@ from typing import Any
 
 import numpy as np
 
-from widthtune.data.source import SkippedFile
+from widthtune.data.source import Kind, SkippedFile
 from widthtune.records import FORMAT, plain
 
 
 @dataclass(frozen=True)
+class Spread:
+    """Of one number over the training images, in the user's units."""
+
+    least: float
+    most: float
+    mean: float
+    std: float
+
+    @classmethod
+    def of(cls, values: np.ndarray) -> "Spread":
+        known = values[~np.isnan(values)].astype(float)
+        figures = known.min(), known.max(), known.mean(), known.std()
+        return cls(*(float(f"{figure:.7g}") for figure in figures))  # as many as float32 has
+
+
+@dataclass(frozen=True)
 class Summary:
-    """With `sampled`, files outside the sample are counted but not checked."""
+    """With `sampled`, files outside the sample are counted but not checked.
+
+    For tags and numbers, `classes` are their names, and the counts are of images that have each.
+    """
 
     name: str
     classes: tuple[str, ...]
@@ -25,20 +44,22 @@ class Summary:
     skipped_files: tuple[SkippedFile, ...]
     notes: tuple[str, ...]
     sampled: int | None = None
-    target: str = "class"
+    target: Kind = "class"
     duplicate_files: tuple[tuple[str, ...], ...] = ()  # each set has equal pixels
     near_copy_files: tuple[tuple[str, ...], ...] = ()
     # In the user's own split: a validation image, and a training image that it nearly copies.
     near_copies_across: tuple[tuple[str, str], ...] = ()
     shape: tuple[int, int] | None = None  # the usual height and width
+    totals: tuple[int, int] | None = None  # of images, where the counts do not add up to that
+    spreads: tuple[Spread, ...] = ()  # one for each number
 
     @property
     def train(self) -> int:
-        return sum(self.train_counts)
+        return self.totals[0] if self.totals else sum(self.train_counts)
 
     @property
     def val(self) -> int:
-        return sum(self.val_counts)
+        return self.totals[1] if self.totals else sum(self.val_counts)
 
     @property
     def near_copies(self) -> int:

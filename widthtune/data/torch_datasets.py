@@ -35,7 +35,12 @@ def torch_rows(data: Any) -> Rows:
             raise WidthtuneError(
                 f"There are {len(images)} images but {len(labels)} labels. Pass (images, labels)."
             )
-        return Rows(images.__getitem__, lambda row: _pattern(images[row]), labels)
+        return Rows(
+            images.__getitem__,
+            lambda row: _pattern(images[row]),
+            labels,
+            headings=_headings(data[1]),
+        )
     if (
         isinstance(data, IterableDataset)
         or not hasattr(data, "__len__")
@@ -46,6 +51,17 @@ def torch_rows(data: Any) -> Rows:
             "labels), or a data set that has a length and gives (image, label) by index."
         )
     return _indexed(data)
+
+
+def _headings(labels: Any) -> list[str]:
+    """Those of a pandas frame or column."""
+    if not hasattr(labels, "iloc"):
+        return []
+    return [
+        str(name)
+        for name in getattr(labels, "columns", [getattr(labels, "name", None)])
+        if name is not None
+    ]
 
 
 def _indexed(data: Any) -> Rows:
@@ -59,8 +75,9 @@ def _indexed(data: Any) -> Rows:
                 sample = data[row]
             except OSError as error:
                 raise Unreadable(first_line(error)) from error
-        if isinstance(sample, Mapping) and {"image", "label"} <= set(sample):
-            return sample["image"], sample["label"]
+        for key in ("label", "labels", "target") if isinstance(sample, Mapping) else ():
+            if "image" in sample and key in sample:
+                return sample["image"], sample[key]
         if not isinstance(sample, tuple | list) or len(sample) < 2:
             raise WidthtuneError(
                 f"The data set gives a {type(sample).__name__}, not (image, label)."

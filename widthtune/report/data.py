@@ -12,6 +12,7 @@ from widthtune.shapes import Size, height_width
 
 LONG = 1.5
 MOST_SETS = 20
+_NOUNS = {"class": ("class", "classes"), "tags": ("tag", "tags"), "number": ("number", "numbers")}
 _FITS = {
     "crop": "cropped to their centre square",
     "pad": "padded to squares",
@@ -19,11 +20,16 @@ _FITS = {
 }
 
 
+def _title(summary: Summary) -> str:
+    count = len(summary.classes)
+    return f"{summary.name}: {count:,} {_NOUNS[summary.target][count != 1]}"
+
+
 def data_lines(summary: Summary, augmentation: Augmentation, size: Size = 1) -> list[str]:
     """`size` is that of the model's input, of which only the shape counts."""
     names = some((repr(name) if "," in name else name for name in summary.classes), 4)
     counts = (
-        f"{summary.name}: {len(summary.classes):,} classes ({names}), "
+        f"{_title(summary)} ({names}), "
         f"{summary.train:,} training and {summary.val:,} validation images, typically "
         f"{summary.short_sides[1]} px."
     )
@@ -49,6 +55,8 @@ def data_lines(summary: Summary, augmentation: Augmentation, size: Size = 1) -> 
             f"The crop drops {1 - 1 / excess:.0%} of a typical image; --fit pad or "
             "--fit stretch keeps it all."
         )
+    if summary.target == "number" and (augmentation.flip or augmentation.shift):
+        lines.append("If a number is a direction or a position, pass --no-flip --shift 0.")
     return lines
 
 
@@ -68,13 +76,26 @@ def _named_sets(title: str, sets: Sequence[Sequence[str]]) -> list[RenderableTyp
     return [section(title, bullets(lines))] if sets else []
 
 
-def data_report(summary: Summary) -> RenderableType:
-    least, usual, most = summary.short_sides
-    classes = table("Label", "Class", "Train", "Validation", left=[1])
+def _outputs(summary: Summary) -> RenderableType:
+    figures = ("Least", "Mean", "Most", "Deviation") if summary.spreads else ()
+    noun = _NOUNS[summary.target][0].title()
+    first = "Label" if summary.target == "class" else "Output"
+    made = table(first, noun, "Train", "Validation", *figures, left=[1])
     rows = zip(summary.classes, summary.train_counts, summary.val_counts, strict=True)
     for label, (name, train, val) in enumerate(rows):
-        classes.add_row(str(label), literal(name), f"{train:,}", f"{val:,}")
-    classes.add_row("", "all", f"{summary.train:,}", f"{summary.val:,}", style="bold")
+        spread = (
+            f"{figure:,.0f}" if 1e4 <= abs(figure) < 1e9 else f"{figure:.4g}"
+            for s in summary.spreads[label : label + 1]
+            for figure in (s.least, s.mean, s.most, s.std)
+        )
+        made.add_row(str(label), literal(name), f"{train:,}", f"{val:,}", *spread)
+    total = "all" if summary.target == "class" else "all images"
+    made.add_row("", total, f"{summary.train:,}", f"{summary.val:,}", style="bold")
+    return made
+
+
+def data_report(summary: Summary) -> RenderableType:
+    least, usual, most = summary.short_sides
     facts = [
         f"Short sides run from {least} to {most} px, typically {usual} px; the long side is "
         f"typically {summary.aspect:.2f} times the short one.",
@@ -85,8 +106,8 @@ def data_report(summary: Summary) -> RenderableType:
         *_leak(summary),
     ]
     parts: list[RenderableType] = [
-        literal(f"{summary.name}: {len(summary.classes):,} classes", "bold"),
-        section("Classes", classes),
+        literal(_title(summary), "bold"),
+        section(_NOUNS[summary.target][1].title(), _outputs(summary)),
         section("Images", bullets(facts)),
         *_named_sets("Duplicates", summary.duplicate_files),
         *_named_sets("Near copies across your split, validation first", summary.near_copies_across),

@@ -159,7 +159,7 @@ def _most_accurate(
         return top if score(top := max(candidates, key=score)) >= needed else best
 
     usual = trainer.batches.images.summary.short_sides[1]
-    sides = [side for side in (usual, *RESOLUTIONS) if side <= max(2 * best.resolution, 224)]
+    sides = [side for side in (usual, *RESOLUTIONS) if side <= max(2 * min(best.input), 224)]
     for _ in range(2):
         best = better((replace(best, resolution=side) for side in sides), "resolution")
         best = better(_normalisations(trainer, best), "normalisation")

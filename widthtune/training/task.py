@@ -60,6 +60,12 @@ class Job:
         val, pretrained, self.progress = setup.val, setup.pretrained, progress
         self.family, self.device = find_family(model, pretrained), pick_device(setup.device)
         self.source = open_source(data, val, progress, options)
+        if self.source.target != "class":
+            raise WidthtuneError(
+                f"{self.source.name} has {'tags' if self.source.target == 'tags' else 'numbers'} "
+                "as labels, and widthtune can't train on those yet. If each different value is a "
+                "class, pass --target class; if another column has classes, name it with --label."
+            )
         self.survey = survey(self.source)
         self.side, channels = self.survey.side, self.survey.channels
         self.builder = Builder(

@@ -68,7 +68,8 @@ def _the_one(rows: Rows, found: Sequence[Candidate]) -> Candidate:
             )
     raise WidthtuneError(
         f"{rows.table.name} has several columns that may be the label "
-        f"({some((c.heading for c in found), 20)}). Name one with --label."
+        f"({some((c.heading for c in found), 20)}). Name one with --label, or several "
+        "tags or numbers with --label a,b."
     )
 
 
@@ -77,7 +78,7 @@ def _folders_win(tables: Sequence[Rows], folders: Reading, sign: Sign) -> bool:
     columns: dict[str, Pairs] = defaultdict(list)
     for rows in tables:
         for candidate in rows.candidates:
-            cells = candidate.cells(rows.table, forced=True)
+            cells = candidate.cells(rows.table)
             names = {cell: canonical(cell) for cell in set(cells) if not is_missing(cell)}
             columns[candidate.heading] += [
                 (names[cell], folders.labels[file])

@@ -8,19 +8,28 @@ from os.path import commonprefix
 from widthtune.data.labels import canonical, is_missing
 from widthtune.data.listing import Listing, folder_of, last_part
 from widthtune.data.reading import NO_SPLIT, Reading
-from widthtune.data.source import SkippedFile
+from widthtune.data.source import Kind, SkippedFile, Values, as_label
 from widthtune.data.tables import label_column
 from widthtune.data.tables.finder import Finder
-from widthtune.data.tables.joining import Rows, join_labels, join_splits, unusable
+from widthtune.data.tables.joining import Rows, join_labels, join_splits, target_of, unusable
+from widthtune.data.tables.joining_values import join_values
 from widthtune.data.tables.label_column import Candidate, Sign
+from widthtune.data.tables.targets import guessed
 from widthtune.data.words import HELD_OUT, plain_split, split_of
 from widthtune.errors import WidthtuneError, some
 
 
 def by_tables(
-    tables: Sequence[Rows], chosen: dict[Rows, Candidate], find: Finder, forced: bool
+    tables: Sequence[Rows],
+    chosen: dict[Rows, Candidate],
+    find: Finder,
+    given: Kind | None,
+    known: Sequence[str],
 ) -> Reading:
-    """The classes are in the `chosen` columns; with `forced`, whatever they look like."""
+    """The labels are in the `chosen` columns, and of the `given` kind whatever they look like.
+
+    `known` are the training data's tags or numbers, if these tables are read apart from it.
+    """
     rows, candidate = next(iter(chosen.items()))
     if len(absent := rows.table.absent) > len(rows.files):
         raise WidthtuneError(
@@ -28,7 +37,13 @@ def by_tables(
             f"be used, such as {absent[0][1]!r} in line {absent[0][0]}: not found. Put the table "
             "beside or above its images."
         )
-    labels, unlabelled, notes = join_labels(chosen, find, forced)
+    target, values, outputs = given or target_of(chosen), dict[str, Values](), known
+    if target == "class":
+        labels, unlabelled, notes = join_labels(chosen, find, forced=bool(given))
+    else:
+        values, unlabelled, read = join_values(chosen, find, target, known)
+        labels, outputs = {file: as_label(said) for file, said in values.items()}, read.names
+        notes = [*([] if given else [guessed(target)]), *read.notes]
     if not labels:
         raise WidthtuneError(
             f"{rows.table.name} has no labels in column {candidate.heading}. Fill it in, or name "
@@ -36,7 +51,8 @@ def by_tables(
         )
     by_folder = _folder_splits(find.listing, labels)
     named, classes = {file for rows in tables for file in rows.files}, set(labels.values())
-    if named.isdisjoint(held_out := [f for f, split in by_folder.items() if split in HELD_OUT]):
+    held_out = [file for file, split in by_folder.items() if split in HELD_OUT]
+    if target == "class" and named.isdisjoint(held_out):
         in_class = ((f, last_part(folder_of(f))) for f in held_out if f not in find.masks)
         labels |= {file: folder for file, folder in in_class if folder in classes}
     splits, repeated = _splits(tables, labels, by_folder)
@@ -49,6 +65,9 @@ def by_tables(
         skipped=[*unusable(tables, find), *unlabelled, *repeated],
         notes=[f"The labels are from {names} ({columns}).", *notes],
         otherwise=f"not in {names}",
+        target=target,
+        names=outputs,
+        values=values,
     )
 
 
@@ -66,7 +85,7 @@ def by_folders(tables: Sequence[Rows], folders: Reading, find: Finder, given: bo
     for rows in tables:
         headed = [c for c in rows.candidates if c.sign >= Sign.HEADING and c.classes & classes]
         for candidate in (headed or label_column.repeating(rows.table.columns, classes))[:1]:
-            cells = candidate.cells(rows.table, forced=True)
+            cells = candidate.cells(rows.table)
             for file, split, cell in zip(rows.files, rows.splits, cells, strict=True):
                 held_out = (split or folders.splits.get(file)) in HELD_OUT
                 if held_out and file not in find.masks and not is_missing(cell):

@@ -35,9 +35,9 @@ def rank(heading: str) -> int | None:
 
 
 def read_groups(
-    tables: Sequence[Located], labels: Mapping[str, str], given: str | None
+    tables: Sequence[Located], labels: Mapping[str, str], given: str | None, classes: bool
 ) -> tuple[dict[str, str], list[str]]:
-    """Each file's group, and a note."""
+    """Each file's group, and a note. Unless the labels are `classes`, a group may have its own."""
     ranks = {
         c.heading: r for t, _ in tables for c in t.columns if (r := rank(c.heading)) is not None
     }
@@ -48,7 +48,7 @@ def read_groups(
                 groups |= _by_file(column, files, labels)
         of_class, of_group = defaultdict(set), defaultdict(set)
         for file, label in labels.items():
-            of_class[label].add(groups.get(file, file))
+            of_class[label if classes else ""].add(groups.get(file, file))
             of_group[groups.get(file, file)].add(label)
         if len(of_group) == len(labels):
             if given:
@@ -56,8 +56,9 @@ def read_groups(
         elif all(len(found) == 1 for found in of_class.values()):
             if given:
                 raise WidthtuneError(
-                    f"Each class has a single {heading}, so no class could be both trained on and "
-                    f"validated. Name another column, or pass --group {NO_GROUP}."
+                    f"{'Each class' if classes else 'The data'} has a single {heading}, so nothing "
+                    f"could be both trained on and validated. Name another column, or pass "
+                    f"--group {NO_GROUP}."
                 )
         # `tree_id` is a thing if each has one label; `camera_id` cuts across them.
         elif given or ranks[heading] < len(_HEADINGS) or max(map(len, of_group.values())) == 1:

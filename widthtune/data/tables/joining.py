@@ -1,19 +1,19 @@
 """What the tables in a folder say of each image, taken together."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from widthtune.data.labels import canonical
 from widthtune.data.listing import last_part
 from widthtune.data.reading import MASK, UNREAD_KIND
-from widthtune.data.source import SkippedFile
+from widthtune.data.source import Kind, SkippedFile
 from widthtune.data.tables import label_column
 from widthtune.data.tables.finder import Finder
 from widthtune.data.tables.label_column import MOST_SEVERAL, SEVERAL, Candidate
 from widthtune.data.tables.split_column import read_splits
 from widthtune.data.tables.table import Table, locate
-from widthtune.data.tables.targets import check_classes, missing_among, not_yet, spellings
+from widthtune.data.tables.targets import check_classes, kind_of, missing_among, spellings
 from widthtune.data.words import HELD_OUT
 from widthtune.errors import WidthtuneError, some
 from widthtune.settings import ReadOptions
@@ -37,7 +37,7 @@ def match_rows(table: Table, find: Finder, options: ReadOptions) -> Rows:
     of_splits, stated, notes = read_splits(table, free)
     free = [column for column in free if column not in of_splits]
     splits: Sequence[str | None] = stated or [table.split] * len(table.lines)
-    found = named if options.label else label_column.candidates(free)
+    found = named if options.label else label_column.candidates_for(options.target, free)
     return Rows(table, locate(table, find, splits), splits, found, notes)
 
 
@@ -81,23 +81,48 @@ def _check_no_folds(tables: Sequence[Rows]) -> None:
                 )
 
 
-def join_labels(
-    chosen: dict[Rows, Candidate], find: Finder, forced: bool
-) -> tuple[dict[str, str], list[SkippedFile], list[str]]:
-    """Each file's class; the rows that give none; and notes."""
-    cells = {rows: candidate.cells(rows.table, forced) for rows, candidate in chosen.items()}
-    typed = Counter(cell for column in cells.values() for cell in column)
+def _counted(cells: Iterable[Sequence[str]]) -> tuple[Counter[str], set[str], Counter[str]]:
+    """The cells as typed, those of them that mark a missing label, and the labels."""
+    typed = Counter(cell for column in cells for cell in column)
     missing = missing_among(typed)
     counts = Counter[str]()
     for cell in (cell for cell in typed if cell not in missing and cell != SEVERAL):
         counts[canonical(cell)] += typed[cell]
+    return typed, missing, counts
+
+
+def target_of(chosen: dict[Rows, Candidate]) -> Kind:
+    """What the labels are, unless the user says."""
+    kinds: list[Kind] = [c.kind for c in chosen.values() if c.columns[1:] and c.kind != "class"]
+    if kinds:
+        return kinds[0]
+    cells = {rows: candidate.cells(rows.table) for rows, candidate in chosen.items()}
+    counts, first = _counted(cells.values())[2], next(iter(chosen.values()))
+    if len(first.columns) == 1 and (kind := kind_of(first.heading, counts)) != "class":
+        return kind
+    names = spellings(counts, as_typed=False)[0]
+    for rows, column in cells.items():
+        if len(set(rows.files)) < len(rows.files):  # there may be a row for each tag
+            pairs = {(f, names.get(canonical(c))) for f, c in zip(rows.files, column, strict=True)}
+            labels = Counter(file for file, name in pairs if name)
+            if sum(count > 1 for count in labels.values()) > MOST_SEVERAL * len(labels) + 1:
+                return "tags"
+    return "class"
+
+
+def join_labels(
+    chosen: dict[Rows, Candidate], find: Finder, forced: bool
+) -> tuple[dict[str, str], list[SkippedFile], list[str]]:
+    """Each file's class; the rows that give none; and notes."""
+    cells = {rows: candidate.cells(rows.table) for rows, candidate in chosen.items()}
+    typed, missing, counts = _counted(cells.values())
     for rows, column in cells.items():
         rows.table.check_decoded(set(column))
     rows, candidate = next(iter(chosen.items()))
     classes, notes = spellings(counts, forced)
     if not forced and len(candidate.columns) == 1:
         where = f"Column {candidate.heading} of {rows.table.name}"
-        notes += check_classes(where, candidate.heading, counts)
+        notes += check_classes(where, counts)
     names = {cell: classes.get(canonical(cell)) for cell in typed if cell not in missing}
     if marks := sorted(missing - {""}):
         notes.append(f"Rows marked {some(marks)} have no label. To make that a class, rename it.")
@@ -129,14 +154,9 @@ def _by_file(
                         f"The tables {some(rows.table.name for rows in cells)} give {file} "
                         "different labels. Give the right one as --data."
                     )
-    tags = len(torn) > MOST_SEVERAL * len(labels) + 1
+    combine = forced and len(torn) > MOST_SEVERAL * len(labels) + 1
     for file, found in torn.items():
-        if tags and not forced:
-            several = f"{len(torn):,} images have several rows with different labels"
-            raise not_yet(
-                "tags", f"{several}, such as {file}: {some(sorted(found))}. Those are tags."
-            )
-        if tags:
+        if combine:
             labels[file] = " + ".join(sorted(found))
         else:
             del labels[file]

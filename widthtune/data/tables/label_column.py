@@ -1,16 +1,20 @@
 """Which of a table's columns may hold the labels."""
 
+from collections import Counter
 from collections.abc import Sequence, Set
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import cached_property
 
 from widthtune.data.labels import canonical
 from widthtune.data.listing import is_image
+from widthtune.data.source import Kind
 from widthtune.data.tables import group_column
 from widthtune.data.tables.table import Column, Table
-from widthtune.data.tables.targets import is_number, not_yet
+from widthtune.data.tables.targets import are_measurements, is_number
+from widthtune.data.tables.values import holds_numbers, kind_of_columns
 from widthtune.data.words import LABEL_WORDS, words
-from widthtune.errors import some
+from widthtune.errors import WidthtuneError, some
 
 SEVERAL = "\0several"  # in place of a label, where a row marks more than one class
 MOST_SEVERAL = 0.02  # a larger share of such rows is no slip: the labels are tags
@@ -36,7 +40,7 @@ class Sign(IntEnum):
 
 @dataclass(frozen=True, eq=False)
 class Candidate:
-    """One column of labels, or one column of 0 and 1 for each class."""
+    """One column of labels, or one for each class, tag or number."""
 
     columns: Sequence[Column]
     sign: Sign
@@ -51,36 +55,61 @@ class Candidate:
             return set(map(canonical, self.columns[0].values))
         return {column.heading for column in self.columns}
 
-    def cells(self, table: Table, forced: bool) -> Sequence[str]:
+    @cached_property
+    def kind(self) -> Kind:
+        """Of several columns. What one column holds depends on the other tables too."""
+        if not all(column.truths for column in self.columns):
+            return kind_of_columns(self.columns)
+        marks = [sum(row) for row in self._marks()]
+        several, none = sum(count > 1 for count in marks) / len(marks), marks.count(0) / len(marks)
+        one_each = several <= MOST_SEVERAL and (none <= MOST_UNMARKED or none == 1)
+        return "class" if one_each else "tags"
+
+    def _marks(self) -> list[tuple[bool, ...]]:
+        return list(zip(*(column.truths or () for column in self.columns), strict=True))
+
+    def cells(self, table: Table) -> Sequence[str]:
+        """Each row's class, even if the labels look like something else."""
         if len(self.columns) == 1:
             return self.columns[0].cells
-        headings = [column.heading for column in self.columns]
-        rows = list(zip(*(column.truths or () for column in self.columns), strict=True))
+        if odd := [column.heading for column in self.columns if not column.truths]:
+            raise WidthtuneError(
+                f"In {table.name}, {some(odd)} must hold 0 and 1 to be a column for each class. "
+                "Name one column with --label, or pass --target tags or --target number."
+            )
+        headings, rows = [column.heading for column in self.columns], self._marks()
         marked = {
             row: [h for h, mark in zip(headings, row, strict=True) if mark] for row in set(rows)
         }
-        several = sum(len(marked[row]) > 1 for row in rows) / len(rows)
-        none = sum(not marked[row] for row in rows) / len(rows)
-        if several <= MOST_SEVERAL and (none <= MOST_UNMARKED or none == 1):
+        if self.kind == "class":
             names = {row: SEVERAL if found[1:] else "".join(found) for row, found in marked.items()}
-        elif forced:
-            names = {row: " + ".join(found) or "none" for row, found in marked.items()}
         else:
-            raise not_yet(
-                "tags",
-                f"In {table.name}, the columns {some(headings)} are tags: {several:.0%} of the "
-                f"rows mark several, and {none:.0%} none.",
-            )
+            names = {row: " + ".join(found) or "none" for row, found in marked.items()}
         return [names[row] for row in rows]
 
 
 def given(table: Table, heading: str) -> list[Candidate]:
-    """`--label dx`, or `--label cat,dog,bird` for a column to each class."""
+    """`--label dx`, or `--label cat,dog,bird` for a column to each class, tag or number."""
     if column := table.column(heading):
         return [Candidate([column], Sign.NAMED)]
     columns = [table.column(part) for part in heading.split(",")]
-    marks = [column for column in columns if column and column.truths]
-    return [Candidate(marks, Sign.NAMED)] if len(marks) == len(columns) else []
+    found = [column for column in columns if column]
+    return [Candidate(found, Sign.NAMED)] if len(found) == len(columns) else []
+
+
+def candidates_for(target: str | None, free: Sequence[Column]) -> list[Candidate]:
+    """As `candidates`, with what the user's `--target` says of where to look."""
+    if target == "number":
+        numbers = list(filter(holds_numbers, free))
+        found = candidates([column for column in numbers if not column.truths] or numbers)
+        columns = [column for candidate in found for column in candidate.columns]
+        return [Candidate(columns, found[0].sign)] if found else candidates(free)
+    found = candidates(free)
+    if target == "tags":
+        if headed := [column for column in free if {"tag", "tags"} & set(words(column.heading))]:
+            return [Candidate(headed, Sign.HEADING)]
+        found = [candidate for candidate in found if candidate.columns[1:]] or found
+    return found
 
 
 def candidates(free: Sequence[Column]) -> list[Candidate]:
@@ -142,9 +171,15 @@ def _distinct(columns: Sequence[Column], sign: Sign) -> list[Candidate]:
     """`class_id` and `class_name` say the same, so the names stand for both."""
     kept: list[Column] = []
     for column in sorted(columns, key=lambda c: all(map(is_number, c.values))):
-        if not any(same_classes(column.cells, other.cells) for other in kept):
+        alike = (other for other in kept if same_classes(column.cells, other.cells))
+        if all(_is_measured(column) and _is_measured(other) for other in alike):
             kept.append(column)
     return [Candidate([column], sign) for column in columns if column in kept]
+
+
+def _is_measured(column: Column) -> bool:
+    """Two measurements that never repeat tell the rows apart alike, and still differ."""
+    return are_measurements(column.heading, Counter(column.cells))
 
 
 def same_classes(these: Sequence[str], those: Sequence[str]) -> bool:

@@ -65,7 +65,7 @@ def read_table(name: str, finder: Finder, encoding: str | None) -> Table | None:
     ]
     images = columns.pop(at)
     lines = tuple(line for line, _ in rows)
-    return Table(name, lines, images, columns, list(absent.items()), undecoded)
+    return Table(name, lines, images, columns, list(absent.items()), undecoded, separator)
 
 
 def _rows(text: str, separator: str) -> Iterator[Row]:
@@ -156,8 +156,8 @@ def _check_rows(name: str, rows: list[Row], headings: int, separator: str, find:
         if len(cells) > width and any(cells[width:]):
             raise WidthtuneError(
                 f"{name}, line {line} has {len(cells)} cells where {width} are expected. Put "
-                f"quotation marks around a label that holds {separator!r}. Several tags to an "
-                "image can't be trained on yet."
+                f"quotation marks around a label that holds {separator!r}, as several tags or "
+                "a number may."
             )
         if "\n" in "".join(cells):
             for start, *rest in (cell.splitlines() for cell in cells if cell):

@@ -52,6 +52,7 @@ class Table:
     columns: list[Column]  # the others
     absent: list[tuple[int, str]]  # line and cell of the rows that name no image, kept apart
     undecoded: bytes  # the whole file, if it is not Unicode and nobody said what it is
+    separator: str = ","
 
     @property
     def home(self) -> str:

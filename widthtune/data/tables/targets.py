@@ -6,6 +6,8 @@ from collections.abc import Collection, Iterable
 from unicodedata import normalize
 
 from widthtune.data.labels import canonical, is_missing
+from widthtune.data.source import Kind
+from widthtune.data.tables.amounts import is_amount
 from widthtune.data.words import words
 from widthtune.errors import WidthtuneError, some
 
@@ -18,35 +20,55 @@ _MEASURES = {
     *("price", "score", "angle", "distance", "temperature", "speed", "percent", "year", "years"),
     *("num", "n", "amount", "volume", "depth", "diameter", "yield", "bmi", "months", "days"),
 }
-_SEPARATORS = (r"\s*(?:[|;,+&]|/(?!\d))\s*", r"\s+")
+_NO_LIST = re.compile(r"(\d+),\1|.*,0\d+|.*\d[ ']0\d\d.*|-.*")
+_FRACTION = re.compile(r"[\[(]\s*-?\d+\.\d*[1-9]")  # that begins a list
+SEPARATORS = (r"\s*(?:[|;,+&]|/(?!\d))\s*", r"\s+")
 
 
 def is_number(label: str) -> bool:
     return bool(_NUMBER.fullmatch(label))
 
 
-def not_yet(kind: str, found: str) -> WidthtuneError:
-    return WidthtuneError(
-        f"{found} widthtune can't train on {kind} yet, only on one class for each image. If each "
-        "different value is a class, pass --target class; if another column has the classes, name "
-        "it with --label."
+def kind_of(heading: str, counts: Counter[str]) -> Kind:
+    """What the labels of one column are, unless the user says."""
+    if any(combined(counts, separator) for separator in SEPARATORS):
+        return "number" if _only_look_listed(heading, counts) else "tags"
+    with_units = (
+        _are_ids(counts) and all(map(is_amount, counts)) and not all(map(str.isalnum, counts))
+    )
+    return "number" if with_units or are_measurements(heading, counts) else "class"
+
+
+def _only_look_listed(heading: str, labels: Collection[str]) -> bool:
+    """`2,5` beside `2` and `5` may be a number. No list repeats a tag, or pads it with a zero."""
+    if not all(map(is_amount, labels)):
+        return any(map(_FRACTION.match, labels))
+    halves = {label.partition(",")[2] for label in labels} == {"", "5"}
+    return halves or bool(_MEASURES & set(words(heading))) or any(map(_NO_LIST.fullmatch, labels))
+
+
+def _are_ids(counts: Counter[str]) -> bool:
+    return len(counts) > max(2 * FEW_VALUES, 0.9 * counts.total())
+
+
+def guessed(target: Kind) -> str:
+    """The note for labels that were taken for tags or numbers unasked."""
+    read, other = ("tags", "number") if target == "tags" else ("numbers", "tags")
+    return (
+        f"The labels are read as {read}; --target class or --target {other} reads them otherwise."
     )
 
 
-def check_classes(where: str, heading: str, counts: Counter[str]) -> list[str]:
-    """Refuse labels that are tags, measurements or ids, and note those that may be."""
-    if examples := _tags(counts):
-        found = f"{where} has several tags to an image, such as {some(map(repr, examples), 2)}."
-        raise not_yet("tags", found)
-    values = f"{len(counts):,} different ones in {counts.total():,} rows"
-    if _are_measurements(heading, counts):
-        found = f"{where} has numbers, such as {', '.join(list(counts)[:3])}: {values}."
-        raise not_yet("numbers", found)
-    if len(counts) > max(2 * FEW_VALUES, 0.9 * counts.total()):
-        found = f"{where} has ids or free text, such as {next(iter(counts))!r}: {values}."
-        raise not_yet("those", found)
+def check_classes(where: str, counts: Counter[str]) -> list[str]:
+    """Refuse labels that are ids, and note those that may be measurements."""
+    if _are_ids(counts):
+        raise WidthtuneError(
+            f"{where} has ids or free text, such as {next(iter(counts))!r}: {len(counts):,} "
+            f"different ones in {counts.total():,} rows. If another column has the labels, name it "
+            "with --label; if these are labels, pass --target class, tags or number."
+        )
     if len(counts) > FEW_VALUES and all(map(str.isdecimal, counts)) and not _counted_up(counts):
-        return [f"{where} has whole numbers, which are taken for classes, not measurements."]
+        return [f"{where} has whole numbers, which are taken for classes; see --target number."]
     return []
 
 
@@ -55,7 +77,7 @@ def _counted_up(numbers: Collection[str]) -> bool:
     return min(values) in (0, 1) and max(values) < 1.25 * len(values)
 
 
-def _are_measurements(heading: str, counts: Counter[str]) -> bool:
+def are_measurements(heading: str, counts: Counter[str]) -> bool:
     numbers = [label for label in counts if _AMOUNT.fullmatch(label)]
     if len(numbers) < 0.8 * len(counts) or len(numbers) < 3:
         return False
@@ -71,30 +93,25 @@ def _are_measurements(heading: str, counts: Counter[str]) -> bool:
     return thin and not _counted_up(numbers)
 
 
-def _tags(labels: Iterable[str]) -> list[str]:
-    """Labels made of parts that combine freely, unlike the words of `golden retriever`."""
-    for separator in _SEPARATORS:
-        parts = {
-            label: [p.strip("'\" ") for p in re.split(separator, label.casefold().strip("[]{}()"))]
-            for label in labels
-        }
-        several = [label for label in parts if len(parts[label]) > 1]
-        alone = {found[0] for found in parts.values() if len(found) == 1}
-        first = {parts[label][0] for label in several}
-        later = {part for label in several for part in parts[label][1:]}
-        known = [label for label in several if alone.issuperset(parts[label])]
-        if len(known) < len(several) and all(map(_AMOUNT.fullmatch, several)):
-            continue  # decimal commas
-        if known and 2 * len(known) >= len(several):
-            return known
-        distinct = len(first | later | alone)
-        shuffled = (
-            len(several) > 2 and len(parts) >= distinct and 4 * len(first & later) >= distinct
-        )
-        listed = any("|" in label or ";" in label or label[0] in "[{" for label in several)
-        if shuffled or (listed and not later.isdisjoint(alone | first)):
-            return several
-    return []
+def combined(labels: Iterable[str], separator: str) -> bool:
+    """Whether they are made of parts that combine freely, unlike those of `golden retriever`."""
+    parts = {
+        label: [p.strip("'\" ") for p in re.split(separator, label.casefold().strip("[]{}()"))]
+        for label in labels
+    }
+    several = [label for label in parts if len(parts[label]) > 1]
+    alone = {found[0] for found in parts.values() if len(found) == 1}
+    first = {parts[label][0] for label in several}
+    later = {part for label in several for part in parts[label][1:]}
+    known = [label for label in several if alone.issuperset(parts[label])]
+    if len(known) < len(several) and all(map(_AMOUNT.fullmatch, several)):
+        return False  # decimal commas
+    if known and 2 * len(known) >= len(several):
+        return True
+    distinct = len(first | later | alone)
+    shuffled = len(several) > 2 and len(parts) >= distinct and 4 * len(first & later) >= distinct
+    listed = any("|" in label or ";" in label or label[0] in "[{" for label in several)
+    return shuffled or (listed and not later.isdisjoint(alone | first))
 
 
 def missing_among(labels: Iterable[str]) -> set[str]:
