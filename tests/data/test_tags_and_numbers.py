@@ -13,6 +13,7 @@ from widthtune.data.batches import Batches
 from widthtune.data.images import prepare
 from widthtune.data.outputs import value_array
 from widthtune.data.summary import Summary
+from widthtune.data.tables.amounts import read_amounts
 from widthtune.records import typed
 from widthtune.report.data import data_report
 from widthtune.report.text import as_text
@@ -110,6 +111,8 @@ def german(value):
         "{:.6e}".format,
         "{} kg".format,
         "${:,}".format,
+        lambda value: f"{value}" if value > 0 else f"({-value})",
+        lambda value: f"{value}" if value > 0 else f"{-value}-",
         lambda value: german(value).replace(".", "\N{NO-BREAK SPACE}"),
         lambda value: f"{value:g}".replace(".", ",").replace("-", "\N{MINUS SIGN}"),
     ],
@@ -118,6 +121,13 @@ def test_numbers_as_people_write_them(table, write):
     source = read(table("y", map(write, AMOUNTS), ";"))
     assert source.target == "number" and source.classes == ["y"]
     same(array(source), AMOUNTS)
+
+
+@pytest.mark.parametrize(("mark", "separator"), [(",", "\t"), (".", ";")])
+def test_many_groups_of_three_beside_small_numbers_are_thousands(mark, separator):
+    prices = [987, *range(1001, 90_000, 2011)]
+    cells = [f"{price:,}".replace(",", mark) for price in prices]
+    assert list(read_amounts(cells, str, semicolons=separator == ";").values()) == prices
 
 
 def test_half_stars_with_decimal_commas_are_no_tags(table):
@@ -132,7 +142,7 @@ def test_half_stars_with_decimal_commas_are_no_tags(table):
         (["1.234", "987"], ";", "may be 1.234 or 1234"),
         (["1.5", "<0.5"], ",", "line 3: column y has '<0.5', which is no number"),
         (["1.5 kg", "200 g"], ",", "one unit"),
-        (["0.5", "20%"], ",", "one unit"),
+        (["300", "5k"], ",", "one unit"),
     ],
 )
 def test_a_number_that_would_be_misread_is_refused(table, cells, separator, message):
