@@ -124,7 +124,11 @@ class Schedule(Settings):
     """The parts of the full recipe that users set; None leaves one to widthtune."""
 
     epochs: int | None = setting(
-        None, "Default: 15, and at least 2,000 steps.", checks.whole_number(1, 100_000), FULL, int
+        None,
+        "Default: 15 and at least 2,000 steps; to fine-tune, 5 and 400.",
+        checks.whole_number(1, 100_000),
+        FULL,
+        int,
     )
     optimizer: Optimizer = setting("adamw", "adamw or sgd.", checks.one_of("adamw", "sgd"), FULL)
     lr: float | None = setting(
@@ -134,7 +138,13 @@ class Schedule(Settings):
         FULL,
         float,
     )
-    batch_size: int = setting(64, "Images in a step.", checks.whole_number(2, 65_536), FULL, int)
+    batch_size: int | None = setting(
+        None,
+        "Images in a step. Default: 64, or 32 to fine-tune.",
+        checks.whole_number(2, 65_536),
+        FULL,
+        int,
+    )
 
 
 @dataclass(frozen=True)

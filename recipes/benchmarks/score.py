@@ -64,7 +64,7 @@ def score(grid, budget, answers):
     cheapest = min(grid.macs[cell] for cell in cells if grid.truth[cell] >= best - TOLERANCE)
     floor, reached = best - (0 if budget else TOLERANCE), fmean(map(grid.truth.get, chosen))
     return {
-        **max(chosen, key=chosen.count).axes(),
+        **{k: v for k, v in max(chosen, key=chosen.count).axes().items() if k != "model"},
         "points_lost": round(fmean(max(0, floor - grid.truth[cell]) for cell in chosen), 2),
         "points_over_best_whole": whole and round(reached - whole, 2),
         "params": round(fmean(map(grid.params.get, chosen))),

@@ -97,7 +97,7 @@ def train(job):
     return {
         "pair": job.pair,
         "recipe": job.recipe,
-        **job.cell.axes(),
+        **{axis: getattr(job.cell, axis) for axis in ("width", "resolution", "cut")},
         "seed": job.seed,
         "steps": steps,
         "params": count_params(model),

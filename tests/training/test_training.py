@@ -58,19 +58,6 @@ def test_a_trial_learns(colours, monkeypatch, bfloat16, optimizer):
 
 
 @pytest.mark.parametrize(
-    ("name", "precision"), [("resnet18", torch.bfloat16), ("mobilenetv1_100", torch.float32)]
-)
-def test_depthwise_networks_stay_in_float32_on_the_cpu(colours, monkeypatch, name, precision):
-    monkeypatch.setattr(loop, "fast_bfloat16", lambda device: True)
-    run, seen = Run(0.25, 32, Recipe(1, 0.01, batch_size=4), 0), []
-    images = prepare(open_source(colours), 32)
-    trainer = make_trainer(Builder(find_family(name), 3), images, run, CPU)
-    trainer.model.register_forward_hook(lambda module, args, output: seen.append(output.dtype))
-    trainer.train(lambda: None)
-    assert seen[-1] == precision
-
-
-@pytest.mark.parametrize(
     ("name", "width"),
     [("torchvision/mobilenet_v3_small", 0.25), ("vgg11", 0.0625), ("test_vit", 0.5)],
 )

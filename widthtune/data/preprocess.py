@@ -28,6 +28,7 @@ class Preprocess:
     std: tuple[float, ...]
     channels: int
     value_range: ValueRange | None = None  # if the training images were not ordinary bytes
+    interpolation: str = "bilinear"  # or bicubic, from the stored size to the input's
 
     def __post_init__(self) -> None:
         for name in ("resolution", "stored_side"):
@@ -62,7 +63,7 @@ class Preprocess:
         batch = torch.from_numpy(pixels).permute(0, 3, 1, 2)
         if batch.shape[2:] == self.input:
             return batch
-        return functional.interpolate(batch, self.input, mode="bilinear", antialias=True)
+        return functional.interpolate(batch, self.input, mode=self.interpolation, antialias=True)
 
     def normalise(self, batch: Tensor) -> Tensor:
         width = self.input[1]

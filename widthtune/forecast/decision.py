@@ -66,7 +66,8 @@ def neighbours(forecast: Forecast, choice: Variant) -> tuple[Variant | None, Var
     if choice not in forecast.errors:
         return None, None
     smaller, larger = list[Variant](), list[Variant]()
-    for axis, own in choice.axes().items():
+    for axis in ("width", "resolution", "cut"):
+        own = getattr(choice, axis)
         size = forecast.space.depth if axis == "cut" else float
         line = [v for v in forecast.errors if replace(v, **{axis: own}) == choice]
         line.sort(key=lambda variant: size(getattr(variant, axis)))

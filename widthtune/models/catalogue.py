@@ -44,10 +44,16 @@ class Family:
     takes: frozenset[str]
     resolution: int = USUAL_RESOLUTION
     normalisation: Normalisation = IMAGENET
+    interpolation: str = "bilinear"
     fresh: bool = True
     by_name: bool = True
     code: str = ""  # a digest of the user's code, so that a changed model is noticed
     own_code: bool = False  # the user's, and no library's
+
+
+def _smooth(interpolation: str | None) -> str:
+    """The nearer of the two filters that torch can smooth with."""
+    return "bicubic" if interpolation in ("bicubic", "lanczos") else "bilinear"
 
 
 def list_models(pattern: str = "*") -> list[str]:
@@ -82,6 +88,7 @@ def described_by(family: Family, model: nn.Module) -> Family:
     configs = (getattr(part, "pretrained_cfg", None) for part in model.modules())
     if not (config := next((found for found in configs if isinstance(found, dict)), None)):
         return family
+    family = replace(family, interpolation=_smooth(config.get("interpolation")))
     if len(config.get("mean", ())) == len(config.get("std", ())) == 3:
         family = replace(family, normalisation=(tuple(config["mean"]), tuple(config["std"])))
     if "resolution" in family.takes and family.resolution != USUAL_RESOLUTION:
@@ -129,7 +136,7 @@ def _from_timm(name: str) -> Family:
         return timm.create_model(name, pretrained=pretrained, **options)
 
     takes = frozenset(inspect.signature(build).parameters)
-    return Family(name, build, takes, own, (config.mean, config.std))
+    return Family(name, build, takes, own, (config.mean, config.std), _smooth(config.interpolation))
 
 
 def _from_torchvision(name: str, as_pretrained: bool) -> Family:
@@ -156,7 +163,8 @@ def _from_torchvision(name: str, as_pretrained: bool) -> Family:
         return torchvision.models.get_model(short, **options)
 
     takes = frozenset(inspect.signature(build).parameters)
-    return Family(name, build, takes, own, (tuple(transforms.mean), tuple(transforms.std)))
+    normalisation = tuple(transforms.mean), tuple(transforms.std)
+    return Family(name, build, takes, own, normalisation, _smooth(transforms.interpolation.value))
 
 
 def _from_instance(model: nn.Module) -> Family:

@@ -6,12 +6,17 @@ from widthtune.flow import LAYERS
 from widthtune.models.stages import record_calls
 
 
+def output_layer(model: nn.Module, example: Tensor, outputs: int) -> nn.Linear | nn.Conv2d | None:
+    """The last layer to run, if it has that many outputs."""
+    layers = (model.get_submodule(call.name) for call in record_calls(model, example).walk()[::-1])
+    last = next((layer for layer in layers if isinstance(layer, LAYERS)), None)
+    return last if isinstance(last, nn.Linear | nn.Conv2d) and len(last.weight) == outputs else None
+
+
 def zero_classifier(model: nn.Module, example: Tensor, classes: int) -> None:
     """For fine-tuning. The first gradients of a random classifier are noise, and spoil what the
     layers before it have learned: MobileNetV3 then ends six points lower."""
-    layers = (model.get_submodule(call.name) for call in record_calls(model, example).walk()[::-1])
-    last = next((layer for layer in layers if isinstance(layer, LAYERS)), None)
-    if isinstance(last, nn.Linear | nn.Conv2d) and len(last.weight) == classes:
+    if last := output_layer(model, example, classes):
         nn.init.zeros_(last.weight)
         if last.bias is not None:
             # A ReLU may follow a convolution, as in SqueezeNet, and passes no gradient at zero.

@@ -11,6 +11,7 @@ class Variant:
     width: float
     resolution: int
     cut: str | None = field(default=None, kw_only=True)  # the module after which it ends
+    model: str = field(default="", kw_only=True)  # its name, where that is known
 
     def axes(self) -> dict[str, Any]:
         return {axis.name: getattr(self, axis.name) for axis in fields(Variant)}

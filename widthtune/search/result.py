@@ -124,6 +124,7 @@ class Recommendation:
                 "The data was given as a Python object, so pass it again as `data`."
             )
         settings: dict[str, Any] = self.choice.axes() | {"seed": self.seed}
+        del settings["model"]
         settings |= {"val": val_beside(data, task), "pretrained": task.pretrained}
         settings |= (
             asdict(task.options) | asdict(task.augmentation) | asdict(self.schedule) | changes

@@ -35,7 +35,6 @@ from widthtune.training.trial import profile_figures
 
 @dataclass(frozen=True)
 class Inspection(Variant):
-    model: str
     state: State
     accuracy: float | None  # None if it can't be scored; the diagnosis says why
     profile: Profile
@@ -134,8 +133,7 @@ def _measure(
     if misfed:  # its tails may be of the same making
         verdict, diagnosis = "unknown", (misfed,)
     return Inspection(
-        **variant.axes(),
-        model=name,
+        **variant.axes() | {"model": name},
         state=subject.state,
         accuracy=score.accuracy if score else None,
         profile=profile,

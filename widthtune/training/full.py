@@ -34,7 +34,7 @@ from widthtune.settings import (
 from widthtune.training.hardware import random_state, seeded, set_random_state
 from widthtune.training.loop import Diverged, Trainer
 from widthtune.training.memory import out_of_memory
-from widthtune.training.recipe import Recipe, full_steps, peak_rate
+from widthtune.training.recipe import Recipe, batch_size, full_steps, peak_rate
 from widthtune.training.saved import CARD, Trained, read_card, save
 from widthtune.training.task import Job
 from widthtune.training.trial import Run, make_trainer
@@ -95,7 +95,7 @@ def train_size(
             full_steps(schedule, len(images.train.rows), task.pretrained),
             rate,
             schedule.optimizer,
-            schedule.batch_size,
+            batch_size(schedule, task.pretrained),
             augmentation.shift,
             augmentation.flip,
         )
@@ -109,11 +109,14 @@ def train_size(
     for folder, settings in _of_format_1(job, [out] if out else place({}).parent.glob("*")):
         if (settings.get("model"), settings.get("resolution")) == (digest, variant.resolution):
             images, run = plan(format_1=True)
-            if (settings["data"], typed(Run, settings)) == (images.digest, run):
+            if (settings["data"], typed(Run, settings | {"model": run.model})) == (
+                images.digest,
+                run,
+            ):
                 trained = _finish(job, images, run, folder, settings)
                 return replace(trained, warnings=() if job.source.val else (OLD_HOLD_OUT,))
     images, run = plan(format_1=False)
-    settings = {"model": digest, "data": images.digest, **plain(run)}
+    settings = plain(run) | {"model": digest, "data": images.digest}
     return _finish(job, images, run, place(settings), settings)
 
 
@@ -186,6 +189,7 @@ def _train(job: Job, images: Images, run: Run, folder: Path) -> None:
         folder,
         images.summary,
         cut=run.cut,
+        model=job.task.model_name,
     )
     save(trained, model, images.fingerprints[images.train.rows])
 

@@ -1,6 +1,7 @@
 """Train, then score and read saturation."""
 
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,6 +15,7 @@ from widthtune.flow import logits_of
 from widthtune.models.cost import count_macs
 from widthtune.saturation.profile import Profile
 from widthtune.saturation.tracker import SaturationTracker
+from widthtune.training.depthwise import FastDepthwise
 from widthtune.training.hardware import fast_bfloat16, lay_out, safe_narrow_layers
 from widthtune.training.memory import check_memory
 from widthtune.training.recipe import LABEL_SMOOTHING, NORM_MOMENTUM, Recipe, has_depthwise
@@ -39,10 +41,9 @@ class Trainer:
         self.device, self.step = batches.device, 0
         self._forward = logits_of(model, len(batches.images.summary.classes))
         self.layout = lay_out(model, next(batches.plain(batches.images.train, 2)))
-        # The CPU's backward pass for most depthwise layers is so slow in bfloat16 that a
-        # MobileNet's whole step takes twice as long.
-        slow = self.device.type == "cpu" and has_depthwise(model)
-        self.bfloat16 = fast_bfloat16(self.device) and not slow
+        self.bfloat16 = fast_bfloat16(self.device)
+        depthwise = self.device.type == "cpu" and has_depthwise(model)
+        self._kernels = FastDepthwise if depthwise else nullcontext
         for part in model.modules():
             # Slow statistics would still describe the untrained network when a short run ends.
             if isinstance(part, nn.modules.batchnorm._BatchNorm):
@@ -64,9 +65,7 @@ class Trainer:
         """Go on from `self.step` to the end of the recipe. Raises Diverged."""
         recipe, steps = self.recipe, range(self.step, self.recipe.steps)
         if self.device.type == "cpu":
-            check_memory(
-                self.model, next(self.labelled(self.batches.images.train, 2))[0], recipe.batch_size
-            )
+            check_memory(self.model, self.example(), recipe.batch_size)
         self.model.train()
         with safe_narrow_layers(self.model):
             for batch, labels in self.batches.augmented(
@@ -77,9 +76,9 @@ class Trainer:
 
     def _learn(self, batch: Tensor, labels: Tensor) -> None:
         self.optimizer.param_groups[0]["lr"] = self.recipe.rate(self.step)
-        loss = functional.cross_entropy(
-            self._logits(batch), labels, label_smoothing=LABEL_SMOOTHING
-        )
+        with self._kernels():
+            logits = self._logits(batch)
+        loss = functional.cross_entropy(logits, labels, label_smoothing=LABEL_SMOOTHING)
         loss.backward()
         self.optimizer.step()
         self.optimizer.zero_grad()
@@ -89,14 +88,15 @@ class Trainer:
             raise Diverged
 
     @torch.no_grad()
-    def _predict(self, split: Split) -> Iterator[Tensor]:
+    def predictions(self, split: Split) -> np.ndarray:
+        """Each image's class, or -1 where the outputs are not finite."""
         self.model.eval()
-        for batch in self.batches.plain(split, self.recipe.batch_size):
-            logits = self._logits(batch)
-            yield logits.argmax(1).masked_fill(~logits.isfinite().all(1), -1)
+        outputs = map(self._logits, self.batches.plain(split, self.recipe.batch_size))
+        found = [logits.argmax(1).masked_fill(~logits.isfinite().all(1), -1) for logits in outputs]
+        return torch.cat(found).cpu().numpy()
 
     def correct(self, split: Split) -> np.ndarray:
-        predictions = torch.cat(list(self._predict(split))).cpu().numpy()
+        predictions = self.predictions(split)
         if (predictions < 0).any():
             raise Diverged
         return predictions == split.labels
@@ -105,12 +105,15 @@ class Trainer:
         val = self.batches.images.val
         return score(self.correct(val), val.labels)
 
-    def profile(self) -> Profile:
+    def profile(self, images: int = PROFILE_IMAGES) -> Profile:
         """Read after training, in evaluation mode, from a sample of the training images."""
         with SaturationTracker(self.model) as tracker:
-            for _ in self._predict(self.batches.images.train.shuffled(PROFILE_IMAGES)):
-                pass
+            self.predictions(self.batches.images.train.shuffled(images))
         return tracker.profile()
+
+    def example(self) -> Tensor:
+        """Two images, as the model takes them."""
+        return next(self.labelled(self.batches.images.train, 2))[0]
 
     def labelled(self, split: Split, most: int | None = None) -> Iterator[tuple[Tensor, Tensor]]:
         """Batches with their labels, shuffled once and not augmented."""
@@ -121,8 +124,7 @@ class Trainer:
         return zip(images, torch.from_numpy(split.labels).split(size), strict=True)
 
     def macs(self) -> int:
-        image = next(self.batches.plain(self.batches.images.train, 1))
-        return count_macs(self.model, image.contiguous(memory_format=self.layout))
+        return count_macs(self.model, self.example())
 
 
 def score(correct: np.ndarray, labels: np.ndarray) -> Score:

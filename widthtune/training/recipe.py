@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from math import ceil, cos, pi
+from statistics import median
 
 from torch import nn
 
@@ -10,8 +11,8 @@ from widthtune.settings import Augmentation, Optimizer, Schedule
 SHORT_STEPS = 300
 FULL_PER_SHORT = 7  # the shortest full training, in short runs
 BATCH_SIZE = 64
-FULL, FULL_FINE_TUNING = (15, 2000), (5, 300)  # epochs, and the fewest steps
-FINE_TUNING = (100, 32)  # steps and batch size
+FULL, FULL_FINE_TUNING = (15, 2000), (5, 400)  # epochs, and the fewest steps
+FINE_TUNING = (50, 32)  # the steps of a short run, and the batch size
 SAMPLE = (10_000, 4_000)
 SHIFT = Augmentation.shift
 WARM_UP = 0.3
@@ -19,7 +20,8 @@ LABEL_SMOOTHING = 0.1
 NORM_MOMENTUM = 0.1
 
 # Peak rates for AdamW: in a short run, and in full.
-_RATES = {"batch norm": (0.01, 0.003), "other": (0.002, 0.001), "pretrained": (0.001, 0.0005)}
+_RATES = {"batch norm": (0.01, 0.003), "other": (0.002, 0.001)}
+RATE_PER_WEIGHT = 0.012
 _SGD_PER_ADAMW = 30
 
 
@@ -44,9 +46,13 @@ def short_steps(pretrained: bool) -> int:
     return FINE_TUNING[0] if pretrained else SHORT_STEPS
 
 
+def batch_size(schedule: Schedule, pretrained: bool) -> int:
+    return schedule.batch_size or (FINE_TUNING[1] if pretrained else BATCH_SIZE)
+
+
 def full_steps(schedule: Schedule, images: int, pretrained: bool) -> int:
     epochs, fewest = FULL_FINE_TUNING if pretrained else FULL
-    steps = ceil((schedule.epochs or epochs) * images / schedule.batch_size)
+    steps = ceil((schedule.epochs or epochs) * images / batch_size(schedule, pretrained))
     return steps if schedule.epochs else max(steps, fewest)
 
 
@@ -55,8 +61,9 @@ def training_length(schedule: Schedule, images: int, pretrained: bool) -> float:
 
     Less counts as 1: a few epochs are for trying things out, not what the advice is for.
     """
-    seen = full_steps(schedule, images, pretrained) * schedule.batch_size
-    return max(1, seen / (full_steps(Schedule(), 0, pretrained) * Schedule.batch_size))
+    seen = full_steps(schedule, images, pretrained) * batch_size(schedule, pretrained)
+    usual = full_steps(Schedule(), 0, pretrained) * batch_size(Schedule(), pretrained)
+    return max(1, seen / usual)
 
 
 def _normalised(model: nn.Module) -> bool:
@@ -75,20 +82,29 @@ def full_convolutions(model: nn.Module) -> bool:
     return _normalised(model) and not has_depthwise(model)
 
 
+def _rate_for_weights(model: nn.Module) -> float:
+    """AdamW moves each weight by about the rate, whatever its size. Published weights differ
+    tenfold in size, by how they were trained, so the rate is a share of a usual layer's."""
+    sizes = [
+        w.detach().float().square().mean().sqrt().item() for w in model.parameters() if w.ndim > 1
+    ]
+    return float(f"{RATE_PER_WEIGHT * median(filter(None, sizes)):.2g}")
+
+
 def peak_rate(
     model: nn.Module, pretrained: bool, full: bool, optimizer: Optimizer = "adamw"
 ) -> float:
-    kind = "pretrained" if pretrained else "batch norm" if _normalised(model) else "other"
-    return _RATES[kind][full] * (_SGD_PER_ADAMW if optimizer == "sgd" else 1)
+    rate = _RATES["batch norm" if _normalised(model) else "other"][full]
+    rate = _rate_for_weights(model) if pretrained else rate
+    return rate * (_SGD_PER_ADAMW if optimizer == "sgd" else 1)
 
 
 def short_recipe(
     model: nn.Module, pretrained: bool, steps: int | None, shift: float, flip: bool
 ) -> Recipe:
     """Fixed in steps, with a rate that decays fully: the band holds for this recipe only."""
-    batch_size = FINE_TUNING[1] if pretrained else BATCH_SIZE
-    rate = peak_rate(model, pretrained, full=False)
-    return Recipe(steps or short_steps(pretrained), rate, "adamw", batch_size, shift, flip)
+    rate, size = peak_rate(model, pretrained, full=False), batch_size(Schedule(), pretrained)
+    return Recipe(steps or short_steps(pretrained), rate, "adamw", size, shift, flip)
 
 
 def sample_sizes(recipe: Recipe) -> tuple[int, int]:

@@ -9,7 +9,7 @@ import io
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -58,7 +58,7 @@ class Trained(Variant):
     warnings: tuple[str, ...] = ()  # about this call, so not saved
 
     def to_dict(self) -> dict[str, Any]:
-        headline = {"model": self.task.model_name, "input": self.input, "steps": self.recipe.steps}
+        headline = {"input": self.input, "steps": self.recipe.steps}
         return {"format": FORMAT, **headline, **plain(self)}
 
 
@@ -101,7 +101,8 @@ def save(trained: Trained, model: nn.Module, fingerprints: np.ndarray) -> None:
 
 
 def read_card(directory: Path) -> Trained:
-    return typed(Trained, read_json(directory / CARD) | {"directory": directory})
+    card = typed(Trained, read_json(directory / CARD) | {"directory": directory})
+    return replace(card, model=card.task.model_name)
 
 
 def find(directory: Path) -> Path | None:

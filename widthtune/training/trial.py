@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from math import isfinite
 from typing import Any
 
+import numpy as np
 import torch
 
 from widthtune.data.batches import Batches
@@ -16,13 +17,23 @@ from widthtune.models.stages import Call, last_block, pooled_outputs, record_cal
 from widthtune.models.variant import Variant
 from widthtune.records import plain, typed
 from widthtune.saturation.profile import Layer, Profile, Tail
+from widthtune.training.fine_tuning import (
+    adopt_statistics,
+    fit_classifier,
+    fitting_sample,
+    fix_first_layers,
+)
 from widthtune.training.hardware import seeded
-from widthtune.training.loop import PROFILE_IMAGES, Diverged, Trainer, score
+from widthtune.training.loop import PROFILE_IMAGES, Diverged, Score, Trainer, score
 from widthtune.training.memory import out_of_memory
 from widthtune.training.probes import Probe, classify
 from widthtune.training.recipe import Recipe
+from widthtune.training.ridge import fit_classes
+
+Guesses = dict[str | None, np.ndarray]  # for each cut, the class of each validation image
 
 RETRIES = 2
+GLANCE_IMAGES = 256  # for a profile that is only shown
 _NO_PROFILE = Profile(())
 DIVERGED, OUT_OF_MEMORY = "diverged", "out of memory"
 
@@ -107,14 +118,26 @@ def profile_figures(profile: Profile) -> dict[str, Any]:
     }
 
 
-def make_trainer(builder: Builder, images: Images, run: Run, device: torch.device) -> Trainer:
-    """Call it, and use the trainer, inside `seeded`."""
+def _untouched(builder: Builder, images: Images, run: Run, device: torch.device) -> Trainer:
     model = builder.for_training(run)
     mean, std = images.mean, images.std
     if builder.pretrained and len(mean) == 3:
         mean, std = builder.family.normalisation
     preprocess = images.preprocess(run.resolution, mean, std, builder.channels)
+    if builder.pretrained:
+        preprocess = replace(preprocess, interpolation=builder.family.interpolation)
     return Trainer(model, Batches(images, preprocess, device), run.recipe, run.seed)
+
+
+def make_trainer(builder: Builder, images: Images, run: Run, device: torch.device) -> Trainer:
+    """Call it, and use the trainer, inside `seeded`."""
+    trainer = _untouched(builder, images, run, device)
+    if builder.pretrained:
+        fit_classifier(trainer)
+        adopt_statistics(trainer)
+        if builder.channels == 3 and run.width == 1:  # otherwise they have been changed
+            fix_first_layers(trainer.model, trainer.example())
+    return trainer
 
 
 def run_trial(
@@ -153,27 +176,54 @@ def _attempt(
     on_step: Callable[[float], None],
 ) -> Trial:
     with seeded(run.seed, device):
+        if not run.recipe.steps:
+            return _frozen(_untouched(builder, images, run, device), run)
         trainer = make_trainer(builder, images, run, device)
         trainer.train(lambda: on_step(trainer.step / run.recipe.steps))
-        return measure(trainer, run)
+        return measure(trainer, run, GLANCE_IMAGES if builder.pretrained else PROFILE_IMAGES)
 
 
-def measure(trainer: Trainer, run: Run) -> Trial:
+def _ends(trainer: Trainer, run: Run) -> dict[str | None, Call]:
+    """Where the probes take their features."""
+    if not run.probed:
+        return {}
+    root = record_calls(trainer.model, trainer.example())
+    calls, last = {call.name: call for call in root.walk()}, last_block(root)
+    return {cut: calls[cut] if cut else last for cut in (*run.probed, None)} if last else {}
+
+
+def _trial(trainer: Trainer, run: Run, scored: Score, guesses: Guesses, profile: Profile) -> Trial:
+    truth = trainer.batches.images.val.labels
+    probes = (Probe(cut, score(guesses[cut] == truth, truth).balanced_accuracy) for cut in guesses)
+    figures = scored.accuracy, scored.balanced_accuracy, scored.error
+    return Trial(run, run.recipe, 0, *figures, profile, trainer.macs(), probes=tuple(probes))
+
+
+def _frozen(trainer: Trainer, run: Run) -> Trial:
+    """A run of no steps. One pass fits the classifier, and another like it at each cut."""
+    model, images = trainer.model, trainer.batches.images
+    ends = {cut: call for cut, call in _ends(trainer, run).items() if cut}
+    labels, classes = torch.from_numpy(fitting_sample(images).labels), len(images.summary.classes)
+    with pooled_outputs(model, ends) as train:
+        fit_classifier(trainer)
+    with pooled_outputs(model, ends) as val:
+        scored = trainer.score()
+    guesses: Guesses = {}
+    for cut in ends:
+        fitted = fit_classes(torch.cat(train[cut])[-len(labels) :], labels, classes)
+        guesses[cut] = fitted(torch.cat(val[cut])).argmax(1).numpy()
+    return _trial(trainer, run, scored, guesses, _NO_PROFILE)
+
+
+def measure(trainer: Trainer, run: Run, profiled: int = PROFILE_IMAGES) -> Trial:
     """The probes take their features from the passes that give the score and the profile."""
-    model, images, ends = trainer.model, trainer.batches.images, dict[str | None, Call]()
-    if run.probed:
-        root = record_calls(model, next(trainer.labelled(images.train, 2))[0])
-        calls = {call.name: call for call in root.walk()}
-        if last := last_block(root):
-            ends = {cut: calls[cut] if cut else last for cut in (*run.probed, None)}
+    model, ends = trainer.model, _ends(trainer, run)
     with pooled_outputs(model, ends) as val:
         scored = trainer.score()
     with pooled_outputs(model, ends) as train:
-        profile = trainer.profile()
+        profile = trainer.profile(profiled)
     if profile.diverged:
         raise Diverged
-    known, truth = images.train.shuffled(PROFILE_IMAGES).labels, images.val.labels
-    hits = {cut: classify(train[cut], known, val[cut]) == truth for cut in ends}
-    probes = tuple(Probe(cut, score(hits[cut], truth).balanced_accuracy) for cut in ends)
-    figures = scored.accuracy, scored.balanced_accuracy, scored.error
-    return Trial(run, run.recipe, 0, *figures, profile, trainer.macs(), probes=probes)
+    known = trainer.batches.images.train.shuffled(profiled).labels
+    guesses = {cut: classify(train[cut], known, val[cut]) for cut in ends}
+    return _trial(trainer, run, scored, guesses, profile)
