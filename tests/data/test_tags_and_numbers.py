@@ -68,6 +68,14 @@ def test_tags_in_a_cell(table, write):
     same(array(source), HOT)
 
 
+@pytest.mark.parametrize("separator", " ,;")
+@pytest.mark.parametrize("prefix", ["", "t"])
+def test_long_lists_that_all_begin_alike(table, separator, prefix):
+    marks = np.random.default_rng(0).random((30, 8)) < (1, 1, 1, 0.9, 0.8, 0.5, 0.5, 0.3)
+    cells = [separator.join(f"{prefix}{n}" for n in np.flatnonzero(row)) for row in marks]
+    same(array(read(table("labels", cells))), marks)
+
+
 def test_a_name_may_hold_a_weaker_separator(table):
     cells = ["bolt, hex|red fox", "red fox", "salt & pepper|red fox", "NA", "bolt, hex"] * 6
     source = read(table("tags", cells))
@@ -244,6 +252,8 @@ def test_hugging_face():
         same(array(source), HOT)
         same(array(source, "val"), HOT[:3])
     same(array(read(data, label="y,z"))[:2], [[NAN, 400], [-262.75, 262.75]])
+    texts = data.add_column("a", ["red", "blue"] * 15).add_column("b", ["hat"] * 30)
+    assert read(texts, label="a,b").classes == ["blue", "hat", "red"]
     same(array(read(data.select_columns(["image", "z"]))), -AMOUNTS)
 
 

@@ -51,7 +51,8 @@ def _are_marks(rows: Rows, cells: set[str], known: Sequence[str], width: int) ->
 
 
 def _listed(rows: Rows, lists: Sequence[Sequence[Any]]) -> Read:
-    called = {str(number): str(name) for number, name in enumerate(rows.names or ())}
+    names = () if rows.headings[1:] else rows.names or ()  # of ids, and not of columns
+    called = {str(number): str(name) for number, name in enumerate(names)}
     tags: list[Values | None] = []
     for values in lists:
         texts = [canonical(value) for value in values if not is_missing(value)]

@@ -75,7 +75,8 @@ def target_of(rows: Rows) -> Kind:
     if lists := [value for value in values if isinstance(value, list)]:
         cells = {value for label in lists for value in label if isinstance(value, int | float)}
         measured = any(cell not in (-1, 0, 1) and cell == cell for cell in cells)
-        return "number" if measured and not rows.listing else "tags"
+        ids = rows.listing and not any(cell % 1 > 0 for cell in cells)
+        return "number" if measured and not ids else "tags"
     if rows.names is not None:
         return "class"
     if any(isinstance(value, float) and value % 1 > 0 for value in values):

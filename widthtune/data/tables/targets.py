@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from unicodedata import normalize
 
 from widthtune.data.labels import canonical, is_missing
@@ -31,7 +31,8 @@ def is_number(label: str) -> bool:
 
 def kind_of(heading: str, counts: Counter[str]) -> Kind:
     """What the labels of one column are, unless the user says."""
-    if any(combined(counts, separator) for separator in SEPARATORS):
+    called = words(heading) == ["tags"] and any(re.search("[|;,]", label) for label in counts)
+    if called or any(combined(counts, separator) for separator in SEPARATORS):
         return "number" if _only_look_listed(heading, counts) else "tags"
     with_units = (
         _are_ids(counts) and all(map(is_amount, counts)) and not all(map(str.isalnum, counts))
@@ -104,6 +105,8 @@ def combined(labels: Iterable[str], separator: str) -> bool:
     first = {parts[label][0] for label in several}
     later = {part for label in several for part in parts[label][1:]}
     known = [label for label in several if alone.issuperset(parts[label])]
+    if _optional_parts([frozenset(parts[label]) for label in several]):
+        return True
     if len(known) < len(several) and all(map(_AMOUNT.fullmatch, several)):
         return False  # decimal commas
     if known and 2 * len(known) >= len(several):
@@ -112,6 +115,13 @@ def combined(labels: Iterable[str], separator: str) -> bool:
     shuffled = len(several) > 2 and len(parts) >= distinct and 4 * len(first & later) >= distinct
     listed = any("|" in label or ";" in label or label[0] in "[{" for label in several)
     return shuffled or (listed and not later.isdisjoint(alone | first))
+
+
+def _optional_parts(labels: Sequence[frozenset[str]]) -> bool:
+    """Long lists in a fixed order, as of what a street shows: many are another less one part."""
+    whole = set(labels)
+    optional = [{part for part in label if label - {part} in whole} for label in whole]
+    return 3 * sum(map(bool, optional)) >= len(whole) and len(set().union(*optional)) > 2
 
 
 def missing_among(labels: Iterable[str]) -> set[str]:
