@@ -18,7 +18,10 @@ if TYPE_CHECKING:
     from widthtune.search.recommend import recommend
     from widthtune.search.result import Recommendation
     from widthtune.search.your_study import SizeSampler, record_profile, seed_study
+    from widthtune.trained.evaluation import evaluate
+    from widthtune.trained.exporting import export
     from widthtune.trained.inspection import inspect
+    from widthtune.trained.prediction import predict, predict_each
     from widthtune.training.full import train
     from widthtune.training.saved import load
 
@@ -32,10 +35,14 @@ _HOMES = {
     "Tail": "saturation.profile",
     "create_model": "models.builder",
     "eigenspaces": "saturation.projection",
+    "evaluate": "trained.evaluation",
+    "export": "trained.exporting",
     "find_tails": "saturation.profile",
     "inspect": "trained.inspection",
     "list_models": "models.catalogue",
     "load": "training.saved",
+    "predict": "trained.prediction",
+    "predict_each": "trained.prediction",
     "probe_accuracies": "saturation.probes",
     "receptive_fields": "models.receptive_field",
     "recommend": "search.recommend",
@@ -56,10 +63,14 @@ __all__ = [
     "WidthtuneError",
     "create_model",
     "eigenspaces",
+    "evaluate",
+    "export",
     "find_tails",
     "inspect",
     "list_models",
     "load",
+    "predict",
+    "predict_each",
     "probe_accuracies",
     "receptive_fields",
     "recommend",

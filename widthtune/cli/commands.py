@@ -8,6 +8,7 @@ from typer import Argument, Option
 
 import widthtune
 from widthtune.cli import options as flag
+from widthtune.cli import using
 from widthtune.cli.options import flags
 from widthtune.cli.output import Stopped, given, show, working
 from widthtune.settings import INSPECT, RECOMMEND, TRAIN, ReadOptions, Setup
@@ -70,6 +71,10 @@ def train(
     from widthtune.report.training import training_report
 
     show(lambda: training_report(trained), trained.to_dict, as_json)
+
+
+for command in (using.evaluate, using.predict, using.export):
+    app.command()(command)
 
 
 @app.command()

@@ -16,16 +16,17 @@ from widthtune.report.text import console, literal
 
 
 @contextmanager
-def working() -> Iterator[Progress]:
+def working(resumes: bool = True, bar: bool = True) -> Iterator[Progress]:
     """Whatever the user's model prints meanwhile stays out of the result."""
     try:
-        with redirect_stdout(sys.stderr), live_progress() as progress:
+        with redirect_stdout(sys.stderr), live_progress(hidden=not bar) as progress:
             yield progress
     except WidthtuneError as error:
         console(stderr=True).print(literal("Error: ", "bold red") + literal(error), soft_wrap=True)
         raise typer.Exit(2) from None
     except KeyboardInterrupt as interrupt:
-        console(stderr=True).print("Interrupted. The same command takes up where this one stopped.")
+        again = " The same command takes up where this one stopped."
+        console(stderr=True).print("Interrupted." + again * resumes)
         raise Stopped(getattr(interrupt, "result", None)) from None
 
 

@@ -12,10 +12,11 @@ from widthtune.quantities import seconds_text
 from widthtune.report.text import console, literal
 
 LOG_SECONDS = 30
+BAR_COLUMNS = 30
 
 
 @contextmanager
-def live_progress() -> Iterator[Progress]:
+def live_progress(hidden: bool = False) -> Iterator[Progress]:
     screen = console(stderr=True)
     columns = (
         TextColumn("{task.description}", markup=False),
@@ -35,9 +36,10 @@ def live_progress() -> Iterator[Progress]:
             seconds = (total - done) * (now - began) / (done - first)
             left = f"about {seconds_text(max(1, seconds))} left"
         if screen.is_terminal:
+            crowded = len(label) > screen.width - BAR_COLUMNS  # the news comes after the colon
             bar.update(
                 task,
-                description=literal(label).plain,
+                description=literal(label.rpartition(": ")[2] if crowded else label).plain,
                 completed=done,
                 total=total or done + 1,
                 left=left,
@@ -52,7 +54,7 @@ def live_progress() -> Iterator[Progress]:
         console=screen,
         transient=True,
         refresh_per_second=2,
-        disable=not screen.is_terminal,
+        disable=hidden or not screen.is_terminal,
     ) as bar:
         task = bar.add_task("Starting", left="")
         yield show

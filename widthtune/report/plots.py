@@ -1,6 +1,7 @@
-"""A recommendation's plots. They use no pyplot, so they leave the caller's backend alone."""
+"""The reports' plots. They use no pyplot, so they leave the caller's backend alone."""
 
 import io
+from collections.abc import Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -11,6 +12,7 @@ from matplotlib.ticker import EngFormatter, LogLocator, NullFormatter, PercentFo
 
 from widthtune.saturation.profile import BAND
 from widthtune.search.result import Recommendation
+from widthtune.training.curve import Point
 from widthtune.training.trial import Trial
 
 BLUE, GREEN, AMBER, RED = "#3b6fb6", "#2e8b57", "#d99000", "#b3261e"
@@ -130,6 +132,17 @@ def profile_plot(trial: Trial, result: Recommendation) -> Figure:
     axes.set_title(_plain(f"{trial.variant.label}, {trial.steps} steps"), size=10)
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     return figure
+
+
+def curve_plots(curve: Sequence[Point]) -> dict[str, Figure]:
+    made, epochs = {}, [point.epoch for point in curve]
+    for name, field in (("Training loss", "loss"), ("Validation score", "score")):
+        made[name], axes = _axes(2.6)
+        values = np.array([getattr(point, field) for point in curve], float)
+        axes.plot(epochs, values, "o-", color=BLUE, markersize=3)
+        axes.set(xlabel="Epoch", ylabel=name)
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    return made
 
 
 def figures(result: Recommendation) -> dict[str, Figure]:

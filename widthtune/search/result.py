@@ -2,7 +2,6 @@
 
 import os
 from dataclasses import asdict, dataclass, replace
-from html import escape
 from pathlib import Path
 from typing import Any
 
@@ -195,11 +194,9 @@ class Recommendation:
             replace_file(user_path(directory) / f"{name}.{format}", render(figure, format))
 
     def _repr_html_(self) -> str:
-        from widthtune.report.html import html_report
+        from widthtune.report.html import framed, html_report
 
-        # A frame keeps the page's styles out of the notebook.
-        page = escape(html_report(self))
-        return f'<iframe srcdoc="{page}" style="width:100%;height:40rem;border:0"></iframe>'
+        return framed(html_report(self))
 
     def __repr__(self) -> str:
         return f"<Recommendation: {self.task.model_name}, {self.choice.label}>"

@@ -31,9 +31,12 @@ from widthtune.settings import (
     Setup,
     takes,
 )
+from widthtune.training.curve import Curve
 from widthtune.training.hardware import random_state, seeded, set_random_state
+from widthtune.training.held_out import HeldOut
 from widthtune.training.loop import Diverged, Trainer
 from widthtune.training.memory import out_of_memory
+from widthtune.training.metrics import balanced_accuracy
 from widthtune.training.recipe import Recipe, batch_size, full_steps, peak_rate
 from widthtune.training.saved import CARD, Trained, read_card, save
 from widthtune.training.task import Job
@@ -113,7 +116,7 @@ def train_size(
                 images.digest,
                 run,
             ):
-                trained = _finish(job, images, run, folder, settings)
+                trained = _finish(job, images, run, folder, settings, format_1=True)
                 return replace(trained, warnings=() if job.source.val else (OLD_HOLD_OUT,))
     images, run = plan(format_1=False)
     settings = plain(run) | {"model": digest, "data": images.digest}
@@ -131,12 +134,19 @@ def _of_format_1(job: Job, folders: Iterable[Path]) -> Iterator[tuple[Path, dict
             yield folder, settings
 
 
-def _finish(job: Job, images: Images, run: Run, folder: Path, settings: dict[str, Any]) -> Trained:
+def _finish(
+    job: Job,
+    images: Images,
+    run: Run,
+    folder: Path,
+    settings: dict[str, Any],
+    format_1: bool = False,
+) -> Trained:
     with claim(folder, settings):
         if not (folder / CARD).exists():
             with seeded(run.seed, job.device):
                 try:
-                    _train(job, images, run, folder)
+                    _train(job, images, run, folder, HeldOut.of(job.source, images, format_1))
                 except (RuntimeError, MemoryError) as error:
                     raise _explained(job, error, (folder / CHECKPOINT).exists()) from error
         (folder / CHECKPOINT).unlink(missing_ok=True)
@@ -151,21 +161,27 @@ def _explained(job: Job, error: BaseException, begun: bool) -> WidthtuneError:
     return WidthtuneError(f"{job.family.name} fails: {first_line(error)}. {remedy}.")
 
 
-def _train(job: Job, images: Images, run: Run, folder: Path) -> None:
+def _train(job: Job, images: Images, run: Run, folder: Path, held: HeldOut) -> None:
     trainer = make_trainer(job.builder, images, run, job.device)
-    start = time.monotonic() - _restore(trainer, folder / CHECKPOINT)
+    curve = Curve(trainer)
+    start = time.monotonic() - _restore(trainer, curve, folder / CHECKPOINT)
     saved_at, label = time.monotonic(), f"Training {run.label}"
 
     def after_step() -> None:
         nonlocal saved_at
+        curve.after_step()
         if time.monotonic() - saved_at > CHECKPOINT_SECONDS:
-            _checkpoint(trainer, time.monotonic() - start, folder / CHECKPOINT)
+            _checkpoint(trainer, curve, time.monotonic() - start, folder / CHECKPOINT)
             saved_at = time.monotonic()
-        job.progress(label, trainer.step, run.recipe.steps)
+        job.progress(f"{label}: {curve.status()}", trainer.step, run.recipe.steps)
 
     try:
         trainer.train(after_step)
-        score, profile, macs = trainer.score(), trainer.profile(), trainer.macs()
+        profile, macs = trainer.profile(), trainer.macs()
+        trainer.bfloat16 = False  # the score is that of the model as it is saved and used
+        correct, classes = trainer.correct(images.val), images.summary.classes
+        scored = balanced_accuracy(correct, images.val.labels, len(classes))
+        curve.add(scored.value)
     except Diverged:
         (folder / CHECKPOINT).unlink(missing_ok=True)  # it leads nowhere else
         raise WidthtuneError(
@@ -178,35 +194,38 @@ def _train(job: Job, images: Images, run: Run, folder: Path) -> None:
         job.task,
         count_params(model),
         macs,
-        score.accuracy,
-        score.balanced_accuracy,
+        float(correct.mean()),
+        scored.value,
         run.recipe,
-        round(run.recipe.steps * run.recipe.batch_size / len(images.train.rows), 1),
+        round(curve.epochs, 1),
         round(time.monotonic() - start, 1),
-        images.summary.classes,
+        classes,
         trainer.batches.preprocess,
         profile,
         folder,
         images.summary,
+        curve=tuple(curve.points),
+        class_scores=scored.each,
         cut=run.cut,
         model=job.task.model_name,
     )
-    save(trained, model, images.fingerprints[images.train.rows])
+    save(trained, model, images.fingerprints[images.train.rows], held)
 
 
-def _checkpoint(trainer: Trainer, seconds: float, path: Path) -> None:
+def _checkpoint(trainer: Trainer, curve: Curve, seconds: float, path: Path) -> None:
     state = {
         "model": trainer.model.state_dict(),
         "optimizer": trainer.optimizer.state_dict(),
         "step": trainer.step,
         "seconds": seconds,
+        "curve": curve.state_dict(),
         "random": {trainer.device.type: random_state(trainer.device)},
     }
     torch.save(state, buffer := io.BytesIO())
     replace_file(path, buffer.getvalue())
 
 
-def _restore(trainer: Trainer, path: Path) -> float:
+def _restore(trainer: Trainer, curve: Curve, path: Path) -> float:
     """Returns the seconds spent before."""
     if not path.exists():
         return 0.0
@@ -217,6 +236,8 @@ def _restore(trainer: Trainer, path: Path) -> float:
     trainer.model.load_state_dict(state["model"])
     trainer.optimizer.load_state_dict(state["optimizer"])
     trainer.step = state["step"]
+    if "curve" in state:  # earlier releases kept none
+        curve.load_state_dict(state["curve"])
     if trainer.device.type in state["random"]:
         set_random_state(trainer.device, state["random"][trainer.device.type])
     return state["seconds"]

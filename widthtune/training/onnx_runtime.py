@@ -48,13 +48,13 @@ class Session:
         options = ort.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = threads, 4
         self._session = ort.InferenceSession(content, options, ["CPUExecutionProvider"])
-        self._input, self.threads = self._session.get_inputs()[0].name, threads
+        self.input, self.threads = self._session.get_inputs()[0], threads
 
     def __call__(self, batch: Tensor) -> Tensor:
         return torch.from_numpy(self._session.run(None, self._feed(batch))[0])
 
     def _feed(self, batch: Tensor) -> dict[str, np.ndarray]:
-        return {self._input: batch.contiguous().numpy()}
+        return {self.input.name: batch.contiguous().numpy()}
 
     def latency(self, batch: Tensor, seconds: float = LATENCY_SECONDS) -> float:
         """Seconds for one batch, as if nothing else were running.
@@ -131,14 +131,18 @@ def to_onnx(model: nn.Module, shape: Sequence[int], checks: Sequence[Tensor] = (
     )
 
 
+class Mismatch(Exception):
+    pass
+
+
 def difference(outputs: Sequence[Tensor], expected: Sequence[Tensor]) -> float:
-    """The largest between an export's batches and PyTorch's. Raises if it is beyond rounding."""
+    """The largest between an export's batches and PyTorch's. Raises Mismatch beyond rounding."""
     if [batch.shape for batch in outputs] != [batch.shape for batch in expected]:
-        raise WidthtuneError("the export's outputs have another shape than PyTorch's")
+        raise Mismatch("the export's outputs have another shape than PyTorch's")
     ours, theirs = torch.cat([*outputs]), torch.cat([*expected])
     largest = (ours - theirs).abs().max().item()
     if not largest <= TOLERANCE * max(1, theirs.abs().max().item()):
-        raise WidthtuneError(f"the export's outputs differ from PyTorch's by up to {largest:.2g}")
+        raise Mismatch(f"the export's outputs differ from PyTorch's by up to {largest:.2g}")
     return largest
 
 

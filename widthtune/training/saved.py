@@ -29,13 +29,17 @@ from widthtune.models.checkpoints import misfit
 from widthtune.models.variant import Variant
 from widthtune.records import FORMAT, plain, read_json, typed, write_json
 from widthtune.saturation.profile import Profile
+from widthtune.training.curve import Point
 from widthtune.training.hardware import seeded
+from widthtune.training.held_out import HeldOut
 from widthtune.training.recipe import Recipe
 from widthtune.training.reference import Reference
+from widthtune.training.targets import Classes
 from widthtune.training.task import Task
 
 WEIGHTS, CARD, NUMBERS = "model.safetensors", "model.json", "numbers.json"
 REFERENCE, TRAINED_ON = "reference.safetensors", "trained_on.npy"
+HELD_OUT = "held_out.json"
 
 
 @dataclass(frozen=True)
@@ -56,10 +60,31 @@ class Trained(Variant):
     directory: Path
     data: Summary | None = None  # format 1 has none
     warnings: tuple[str, ...] = ()  # about this call, so not saved
+    curve: tuple[Point, ...] = ()
+    class_scores: tuple[float | None, ...] = ()  # recall; None for a class that is not validated
+
+    @property
+    def metric(self) -> str:
+        return Classes.metric
+
+    @property
+    def score(self) -> float:
+        return self.balanced_accuracy
 
     def to_dict(self) -> dict[str, Any]:
         headline = {"input": self.input, "steps": self.recipe.steps}
+        headline |= {"metric": self.metric, "score": self.score}
         return {"format": FORMAT, **headline, **plain(self)}
+
+    def __fspath__(self) -> str:
+        """So that it can be given wherever its folder can."""
+        return str(self.directory)
+
+    def __str__(self) -> str:
+        from widthtune.report.text import as_text
+        from widthtune.report.training import training_report
+
+        return as_text(training_report(self))
 
 
 class Loaded(NamedTuple):
@@ -85,7 +110,7 @@ def _like(old: Any, new: Any) -> Any:
     return type(old)(map(_like, old, new)) if type(old) in (tuple, list) else new
 
 
-def save(trained: Trained, model: nn.Module, fingerprints: np.ndarray) -> None:
+def save(trained: Trained, model: nn.Module, fingerprints: np.ndarray, held: HeldOut) -> None:
     """`model` is on the CPU, and `fingerprints` are those of its training images."""
     # Laid out as it will be when loaded, which the training's channels-last is not.
     for tensor in _state(model).values():
@@ -94,6 +119,7 @@ def save(trained: Trained, model: nn.Module, fingerprints: np.ndarray) -> None:
     replace_file(trained.directory / REFERENCE, safetensors.torch.save(vars(reference)))
     np.save(listed := io.BytesIO(), np.unique(fingerprints))
     replace_file(trained.directory / TRAINED_ON, listed.getvalue())
+    write_json(trained.directory / HELD_OUT, vars(held))
     replace_file(trained.directory / WEIGHTS, safetensors.torch.save(_state(model)))
     numbers = {path: _numbers(module) for path, module in model.named_modules()}
     write_json(trained.directory / NUMBERS, {"modules": numbers})
@@ -119,25 +145,36 @@ def trained_on(directory: Path) -> np.ndarray | None:
         return np.load(path)
 
 
-def load(directory: str | os.PathLike[str], model: ModelLike | None = None) -> Loaded:
-    """What `train` saved. Pass `model` again if it was a Python object, or its file has moved."""
+def held_out(directory: Path) -> HeldOut | None:
+    """None in folders of earlier releases."""
+    path = directory / HELD_OUT
+    return typed(HeldOut, read_json(path)) if path.exists() else None
+
+
+def find_card(directory: str | os.PathLike[str]) -> Trained:
     if not (folder := find(user_path(directory))):
         raise WidthtuneError(
             f"{directory} holds no trained model, or several. Name the folder that `widthtune "
             "train` printed."
         )
-    card = read_card(folder)
+    return read_card(folder)
+
+
+def load(directory: str | os.PathLike[str], model: ModelLike | None = None) -> Loaded:
+    """What `train` saved. Pass `model` again if it was a Python object, or its file has moved."""
+    card = find_card(directory)
     source = card.task.model if model is None else model
     if source is None:
         raise WidthtuneError(
-            f"{card.task.model_name} was given as a Python object. Pass it: load(directory, model)."
+            f"{card.task.model_name} was given as a Python object. Pass it again as `model`, as in "
+            "load(directory, model)."
         )
     family = find_architecture(source, card.task.pretrained)
     # A factory may build another network when it fetches weights, as torchvision's Inception does.
     # Not fetching is tried first only if there are outputs to tell by.
     ways = [False]
     if card.task.pretrained and family.own_code and "pretrained" in family.takes:
-        ways.insert((folder / REFERENCE).exists(), True)
+        ways.insert((card.directory / REFERENCE).exists(), True)
     refusals = []
     for fetch in ways:
         try:

@@ -1,0 +1,70 @@
+"""A saved model at work: images are decoded in threads and run in batches, a few at a time."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import islice
+from math import prod
+from typing import TypeVar
+
+import torch
+from torch import Tensor
+
+from widthtune.errors import WidthtuneError
+from widthtune.flow import logits_of
+from widthtune.models.catalogue import ModelLike
+from widthtune.training import saved
+from widthtune.training.hardware import lay_out, pick_device
+from widthtune.training.memory import enough_memory
+
+T = TypeVar("T")
+U = TypeVar("U")
+
+# Pixels in a batch. A CPU is fastest while the activations stay in its cache.
+CPU_PIXELS, GPU_PIXELS, MOST_IMAGES = 2**18, 2**22, 256
+
+
+class Predictor:
+    def __init__(
+        self, card: saved.Trained, model: ModelLike | None, device: str | torch.device | None
+    ) -> None:
+        self.card, self.device = card, pick_device(device)
+        network = saved.load(card.directory, model).model
+        probe = torch.zeros(2, card.preprocess.channels, *card.input, device=self.device)
+        self._layout = lay_out(network, probe)
+        self._logits = logits_of(network, len(card.classes))
+        pixels = CPU_PIXELS if self.device.type == "cpu" else GPU_PIXELS
+        self.batch_size = min(max(1, pixels // prod(card.input)), MOST_IMAGES)
+
+    def __call__(self, inputs: Sequence[Tensor]) -> list[tuple[str, float]]:
+        """Each input's label, with its probability."""
+        if not inputs:
+            return []
+        batch = torch.stack([*inputs]).to(self.device, memory_format=self._layout)
+        with torch.no_grad(), enough_memory(self.card.task.model_name, "Choose another --device"):
+            return answers(self._logits(batch), self.card.classes)
+
+
+def answers(logits: Tensor, classes: Sequence[str]) -> list[tuple[str, float]]:
+    """What a batch of outputs means, where an image has one class."""
+    probabilities, labels = logits.float().softmax(1).max(1)
+    if not probabilities.isfinite().all():
+        raise WidthtuneError("The model's outputs overflow. Train it again with a lower --lr.")
+    return list(zip([classes[n] for n in labels.tolist()], probabilities.tolist(), strict=True))
+
+
+def in_batches(read: Callable[[T], U], things: Iterable[T], size: int) -> Iterator[list[U]]:
+    """`read` of each thing, in order. Threads keep one batch ahead of the caller, and no more."""
+    threads, remaining = min(torch.get_num_threads(), os.cpu_count() or 1), iter(things)
+    chunks = iter(lambda: list(islice(remaining, size)), [])
+    if threads == 1:
+        yield from (list(map(read, chunk)) for chunk in chunks)
+        return
+    with ThreadPoolExecutor(threads) as pool:
+        ahead = deque[list[Future[U]]]()
+        for chunk in chunks:
+            ahead.append([pool.submit(read, thing) for thing in chunk])
+            if len(ahead) * size >= 2 * max(size, threads):
+                yield [future.result() for future in ahead.popleft()]
+        yield from ([future.result() for future in batch] for batch in ahead)

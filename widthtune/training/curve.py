@@ -1,0 +1,83 @@
+"""The loss and the validation score of a full training, read as it goes."""
+
+from contextlib import suppress
+from dataclasses import astuple, dataclass
+from math import isfinite
+from typing import Any
+
+import numpy as np
+import torch
+
+from widthtune.data.images import Split
+from widthtune.data.splits import stratified_sample
+from widthtune.training.hardware import seeded
+from widthtune.training.loop import Diverged, Trainer
+from widthtune.training.metrics import balanced_accuracy
+
+MOST_POINTS, STEPS_A_POINT = 30, 100
+# Images validated along the way for each one trained on. One takes a third as long, or less.
+VALIDATED = 0.15
+
+
+@dataclass(frozen=True)
+class Point:
+    step: int
+    epoch: float
+    loss: float  # the mean since the point before, with label smoothing
+    score: float | None  # on a sample, except at the last point; None if outputs overflowed
+
+
+class Curve:
+    """A point each epoch, but more in few long epochs and fewer in many short ones."""
+
+    def __init__(self, trainer: Trainer) -> None:
+        self.trainer, self.points = trainer, list[Point]()
+        recipe, images = trainer.recipe, trainer.batches.images
+        seen = recipe.steps * recipe.batch_size
+        self.epochs = seen / len(images.train.rows)
+        count = min(max(int(self.epochs), recipe.steps // STEPS_A_POINT, 1), MOST_POINTS)
+        self._steps = set(np.ceil(np.linspace(0, recipe.steps, count + 1)[1:]).astype(int).tolist())
+        val = images.val
+        chosen = stratified_sample(val.labels, int(VALIDATED * seen / max(1, count - 1)), None)
+        self._sample = Split(val.rows[chosen], val.labels[chosen])
+        self._losses, self._count = torch.zeros((), device=trainer.device), 0
+
+    def after_step(self) -> None:
+        self._losses, self._count = self._losses + self.trainer.loss, self._count + 1
+        if self.trainer.recipe.steps > self.trainer.step in self._steps:
+            self.add(self._validate())
+
+    def add(self, validation: float | None) -> None:
+        step, loss = self.trainer.step, self._losses.item() / max(1, self._count)
+        if not isfinite(loss):
+            raise Diverged
+        epoch = self.epochs * step / self.trainer.recipe.steps
+        self.points.append(Point(step, round(epoch, 1), round(loss, 4), validation))
+        self._losses, self._count = torch.zeros_like(self._losses), 0
+
+    def _validate(self) -> float | None:
+        """Training goes on as if this had not happened: modes and random state are put back."""
+        trainer, validation = self.trainer, None
+        modes = {module: module.training for module in trainer.model.modules()}
+        with seeded(0, trainer.device), suppress(Diverged):
+            validation = balanced_accuracy(trainer.correct(self._sample), self._sample.labels).value
+        for module, mode in modes.items():
+            module.training = mode
+        return validation
+
+    def status(self) -> str:
+        if not self.points:
+            return f"epoch 0 of {round(self.epochs, 1):g}"
+        last = self.points[-1]
+        validation = "" if last.score is None else f", validation {last.score:.1%}"
+        return (
+            f"epoch {last.epoch:g} of {round(self.epochs, 1):g}, loss {last.loss:.3f}{validation}"
+        )
+
+    def state_dict(self) -> dict[str, Any]:
+        points = [astuple(point) for point in self.points]
+        return {"points": points, "losses": self._losses.item(), "count": self._count}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.points, self._count = [Point(*point) for point in state["points"]], state["count"]
+        self._losses.fill_(state["losses"])
