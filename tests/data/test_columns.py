@@ -111,6 +111,7 @@ def test_a_table_that_would_be_misread_is_refused(table, header, row, message):
         ("golden retriever", "labrador retriever", "golden eagle", "eagle"),
         ("red apple", "green apple", "red pepper", "green pepper"),
         ("dog", "hot dog", "not hot dog"),
+        ("apple leaf", "apple rust leaf", "apple scab leaf", "apple rot leaf"),
         ("bolt, hex", "nut, hex", "bolt"),
         ("animal|cat", "animal|dog", "plant|fern"),
         ("men's", "'tis", "kids'"),

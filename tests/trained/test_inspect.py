@@ -10,7 +10,7 @@ from widthtune import Profile, WidthtuneError
 from widthtune.models.receptive_field import ReceptiveField
 from widthtune.saturation.profile import Layer
 from widthtune.trained.diagnosis import diagnose
-from widthtune.training.loop import Score
+from widthtune.training.metrics import Score
 
 from samples import TINY, tiny
 
@@ -61,7 +61,7 @@ def test_pickled_objects_are_not_loaded(colours):
 def read(percents, state, accuracy, resolution=128):
     profile = Profile(tuple(Layer(f"c{n}", 100, used) for n, used in enumerate(percents)))
     fields = {layer.name: ReceptiveField(10 * n, 20 * n) for n, layer in enumerate(profile.layers)}
-    return diagnose(profile, fields, resolution, state, Score(accuracy, accuracy, 0.005), 10, True)
+    return diagnose(profile, fields, resolution, state, Score(accuracy, 0.005), 10, True)
 
 
 @pytest.mark.parametrize(

@@ -4,10 +4,15 @@ import torch
 from scipy.special import expit
 
 from widthtune import WidthtuneError
+from widthtune.data.batches import Batches
 from widthtune.data.images import prepare
 from widthtune.data.opening import open_source
 from widthtune.records import plain, typed
+from widthtune.training.loop import Trainer
+from widthtune.training.recipe import Recipe
 from widthtune.training.targets import Classes, Numbers, Tags, Target, target_for
+
+from samples import tiny
 
 NAMES = ("a", "b", "c")
 TAGS, NUMBERS = Tags(NAMES, (0.5, 0.2, 0.1)), Numbers(NAMES, (10, -5, 0), (2, 100, 0.1))
@@ -42,7 +47,7 @@ def test_tags_and_numbers_are_scored_as_torchmetrics_does(target):
 
 
 def test_classes_are_scored_by_their_recalls():
-    score = Classes(NAMES).score(np.eye(3)[[0, 0, 0, 0, 2]], np.array([0, 0, 0, 2, 2]))
+    score = Classes(NAMES).score(np.array([0, 0, 0, 0, 2]), np.array([0, 0, 0, 2, 2]))
     assert (score.value, score.accuracy, score.each) == (0.75, 0.8, (1, None, 0.5))
 
 
@@ -100,3 +105,18 @@ def test_a_target_is_taken_from_the_training_images_and_can_be_saved(labels, kin
         seen = labels[images.train.rows, 0]
         expected = [seen.mean() + seen.std(), 0.1]
         assert target.predict(torch.ones(1, 2))[0].tolist() == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("kind", ["tags", "number"])
+def test_the_one_loop_learns_them_on_rectangles(kind):
+    rng = np.random.default_rng(0)
+    levels = rng.integers(0, 2, (200, 3)) if kind == "tags" else rng.random((200, 3))
+    pixels = (rng.integers(0, 100, (200, 8, 32, 3)) + 150 * levels[:, None, None]).astype(np.uint8)
+    labels = levels.astype(float) if kind == "tags" else levels * (1, 1000, 0.01) + 50
+    labels[::7, 1] = np.nan
+    images = prepare(open_source((pixels, labels)), (8, 32))
+    preprocess = images.preprocess((8, 32), images.mean, images.std, 3)
+    batches = Batches(images, preprocess, torch.device("cpu"))
+    trainer = Trainer(tiny(3), batches, Recipe(80, 0.01, batch_size=32), 0)
+    trainer.train(lambda: None)
+    assert trainer.target.kind == kind and min(trainer.score().each) > 0.85

@@ -14,7 +14,7 @@ from widthtune.data.images import prepare
 from widthtune.data.opening import open_source
 from widthtune.models.builder import Builder
 from widthtune.models.catalogue import find_family
-from widthtune.training import full, loop
+from widthtune.training import full, loop, metrics
 from widthtune.training.recipe import Recipe
 from widthtune.training.trial import Run, make_trainer, run_trial
 
@@ -40,12 +40,12 @@ def test_the_rate_follows_torchs_one_cycle():
 
 def test_guessing_the_largest_class_scores_chance():
     labels = np.repeat([0, 2], [950, 50])
-    score = loop.score(labels == 0, labels)
-    assert (score.accuracy, score.balanced_accuracy) == (0.95, 0.5)
+    score = metrics.balanced_accuracy(labels == 0, labels)
+    assert (score.accuracy, score.value) == (0.95, 0.5)
 
 
 def test_the_standard_error_is_binomial():
-    score = loop.score(np.arange(4000) % 10 < 7, np.arange(4000) // 1000)
+    score = metrics.balanced_accuracy(np.arange(4000) % 10 < 7, np.arange(4000) // 1000)
     assert score.error == pytest.approx(binom.std(4000, 0.7) / 4000, rel=0.01)
 
 

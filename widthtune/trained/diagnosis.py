@@ -8,7 +8,7 @@ from widthtune.forecast.prior import narrowness
 from widthtune.forecast.signs import DEEP_TAIL, best_by_guessing, deep_tail
 from widthtune.models.receptive_field import ReceptiveField
 from widthtune.saturation.profile import BAND, Profile
-from widthtune.training.loop import Score
+from widthtune.training.metrics import Score
 
 State = Literal["short run", "trained", "pretrained"]
 Verdict = Literal["too narrow", "about right", "too wide", "unknown"]
@@ -36,7 +36,7 @@ def diagnose(
     if not profile.layers:
         return "unknown", ("No layer could be measured. Give it more images.",)
     mean = f"Mean saturation is {profile.mean:.0%}"
-    if score and score.balanced_accuracy < best_by_guessing(classes, score.error):
+    if score and score.value < best_by_guessing(classes, score.error):
         return "unknown", (
             f"{mean}, but it does no better than guessing, and such a network reads high at any "
             "width. Check that the weights, the class order and the preprocessing belong together.",
@@ -51,9 +51,7 @@ def diagnose(
     elif not (full_convolutions and fields):
         width = f"{mean}. No band is known for such a network; `recommend` compares widths."
     else:
-        verdict, width = width_verdict(
-            profile.mean, state == "short run", 1 - score.balanced_accuracy
-        )
+        verdict, width = width_verdict(profile.mean, state == "short run", 1 - score.value)
     return verdict, (width, *_tails(profile, fields, resolution))
 
 

@@ -27,8 +27,9 @@ from widthtune.trained.loading import Given, Subject, from_folder, from_weights,
 from widthtune.trained.misfeeding import misfeeding
 from widthtune.training import saved
 from widthtune.training.hardware import seeded
-from widthtune.training.loop import PROFILE_IMAGES, Diverged, Score, Trainer
+from widthtune.training.loop import PROFILE_IMAGES, Diverged, Trainer
 from widthtune.training.memory import enough_memory
+from widthtune.training.metrics import Score
 from widthtune.training.task import Job
 from widthtune.training.trial import profile_figures
 

@@ -10,7 +10,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from widthtune.data.images import Images, Split
 from widthtune.models.classifier import output_layer
 from widthtune.models.stages import record_calls
-from widthtune.training.loop import Diverged, Trainer
+from widthtune.training.loop import Trainer
 from widthtune.training.ridge import fit_classes
 
 FITTED_IMAGES = (1024, 10, 8192)  # at least, for each class, and at most
@@ -45,8 +45,7 @@ def fit_classifier(trainer: Trainer) -> None:
             found.append(given[0].flatten(1).cpu())
 
     with layer.register_forward_pre_hook(keep) if layer else nullcontext():
-        if (trainer.predictions(sample) < 0).any():
-            raise Diverged
+        trainer.predictions(sample, check=True)
     if layer and sum(map(len, found)) == len(sample.rows):
         fitted = fit_classes(torch.cat(found), torch.from_numpy(sample.labels), classes)
         layer.weight.data.copy_(fitted.weight.view(layer.weight.shape))

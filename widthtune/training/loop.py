@@ -2,12 +2,10 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
-from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from widthtune.data.batches import Batches
 from widthtune.data.images import Split
@@ -18,7 +16,9 @@ from widthtune.saturation.tracker import SaturationTracker
 from widthtune.training.depthwise import FastDepthwise
 from widthtune.training.hardware import fast_bfloat16, lay_out, safe_narrow_layers
 from widthtune.training.memory import check_memory
-from widthtune.training.recipe import LABEL_SMOOTHING, NORM_MOMENTUM, Recipe, has_depthwise
+from widthtune.training.metrics import Score
+from widthtune.training.recipe import NORM_MOMENTUM, Recipe, has_depthwise
+from widthtune.training.targets import target_for
 
 PROFILE_IMAGES = 2048
 _CHECK_EVERY = 25
@@ -28,18 +28,11 @@ class Diverged(Exception):
     pass
 
 
-@dataclass(frozen=True)
-class Score:
-    accuracy: float
-    balanced_accuracy: float  # the mean over classes, which guessing the largest does not win
-    error: float  # the standard error of that, from the number of validation images
-
-
 class Trainer:
     def __init__(self, model: nn.Module, batches: Batches, recipe: Recipe, seed: int) -> None:
         self.model, self.batches, self.recipe, self.seed = model, batches, recipe, seed
-        self.device, self.step = batches.device, 0
-        self._forward = logits_of(model, len(batches.images.summary.classes))
+        self.device, self.step, self.target = batches.device, 0, target_for(batches.images)
+        self._forward = logits_of(model, len(self.target.names))
         self.layout = lay_out(model, next(batches.plain(batches.images.train, 2)))
         self.bfloat16 = fast_bfloat16(self.device)
         depthwise = self.device.type == "cpu" and has_depthwise(model)
@@ -78,7 +71,7 @@ class Trainer:
         self.optimizer.param_groups[0]["lr"] = self.recipe.rate(self.step)
         with self._kernels():
             logits = self._logits(batch)
-        loss = functional.cross_entropy(logits, labels, label_smoothing=LABEL_SMOOTHING)
+        loss = self.target.loss(logits, labels)
         loss.backward()
         self.optimizer.step()
         self.optimizer.zero_grad()
@@ -88,22 +81,23 @@ class Trainer:
             raise Diverged
 
     @torch.no_grad()
-    def predictions(self, split: Split) -> np.ndarray:
-        """Each image's class, or -1 where the outputs are not finite."""
+    def predictions(self, split: Split, check: bool = False) -> np.ndarray:
+        """Each image's class, tags' probabilities or numbers. With `check`, raises Diverged."""
         self.model.eval()
         outputs = map(self._logits, self.batches.plain(split, self.recipe.batch_size))
-        found = [logits.argmax(1).masked_fill(~logits.isfinite().all(1), -1) for logits in outputs]
+        found, finite = zip(
+            *((self.target.answers(x), x.isfinite().all()) for x in outputs), strict=True
+        )
+        if check and not torch.stack(finite).all():
+            raise Diverged
         return torch.cat(found).cpu().numpy()
 
     def correct(self, split: Split) -> np.ndarray:
-        predictions = self.predictions(split)
-        if (predictions < 0).any():
-            raise Diverged
-        return predictions == split.labels
+        return self.predictions(split, check=True) == split.labels
 
     def score(self) -> Score:
         val = self.batches.images.val
-        return score(self.correct(val), val.labels)
+        return self.target.score(self.predictions(val, check=True), val.labels)
 
     def profile(self, images: int = PROFILE_IMAGES) -> Profile:
         """Read after training, in evaluation mode, from a sample of the training images."""
@@ -125,11 +119,3 @@ class Trainer:
 
     def macs(self) -> int:
         return count_macs(self.model, self.example())
-
-
-def score(correct: np.ndarray, labels: np.ndarray) -> Score:
-    counts = np.bincount(labels)
-    hits, counts = np.bincount(labels, correct)[counts > 0], counts[counts > 0]
-    smoothed = (hits + 0.5) / (counts + 1)  # a class with all right, or all wrong, is not certain
-    error = np.sqrt((smoothed * (1 - smoothed) / counts).sum()) / len(counts)
-    return Score(float(correct.mean()), float((hits / counts).mean()), float(error))

@@ -1,7 +1,7 @@
 """What a model predicts: one class, tags or numbers. Each brings its loss and its metric.
 
 All three have the same methods. `predict` takes N × K logits to what the user wants to see, and
-`score` takes those predictions, with labels as a `Split` has them.
+`answers` to what `score` compares with a `Split`'s labels: the same, but for classes their numbers.
 """
 
 from dataclasses import dataclass, replace
@@ -32,8 +32,11 @@ class Classes:
         """Probabilities that add up to 1."""
         return logits.softmax(1)
 
-    def score(self, predictions: np.ndarray, labels: np.ndarray) -> Score:
-        return metrics.balanced_accuracy(predictions.argmax(1) == labels, labels, len(self.names))
+    def answers(self, logits: Tensor) -> Tensor:
+        return logits.argmax(1)
+
+    def score(self, answers: np.ndarray, labels: np.ndarray) -> Score:
+        return metrics.balanced_accuracy(answers == labels, labels, len(self.names))
 
     def guessing(self, labels: np.ndarray) -> float:
         return 1 / len(self.names)
@@ -56,9 +59,11 @@ class Tags:
         """Each tag's own probability."""
         return logits.sigmoid()
 
-    def score(self, predictions: np.ndarray, labels: np.ndarray) -> Score:
+    answers = predict
+
+    def score(self, answers: np.ndarray, labels: np.ndarray) -> Score:
         scored = self._scored(labels)
-        return metrics.mean_over_outputs(metrics.average_precision, predictions, labels, scored)
+        return metrics.mean_over_outputs(metrics.average_precision, answers, labels, scored)
 
     def guessing(self, labels: np.ndarray) -> float:
         labels = labels[:, self._scored(labels)]
@@ -88,10 +93,12 @@ class Numbers:
         """In the user's units."""
         return logits * logits.new_tensor(self.std) + logits.new_tensor(self.mean)
 
-    def score(self, predictions: np.ndarray, labels: np.ndarray) -> Score:
+    answers = predict
+
+    def score(self, answers: np.ndarray, labels: np.ndarray) -> Score:
         scored = _scored(self.names, np.array(self.std) > 0, labels)
-        score = metrics.mean_over_outputs(metrics.r_squared, predictions, labels, scored)
-        misses = zip(np.abs(predictions - labels, dtype=float).T, scored, strict=True)
+        score = metrics.mean_over_outputs(metrics.r_squared, answers, labels, scored)
+        misses = zip(np.abs(answers - labels, dtype=float).T, scored, strict=True)
         errors = tuple(float(np.nanmean(miss)) if kept else None for miss, kept in misses)
         return replace(score, mean_errors=errors)
 

@@ -24,8 +24,9 @@ from widthtune.training.fine_tuning import (
     fix_first_layers,
 )
 from widthtune.training.hardware import seeded
-from widthtune.training.loop import PROFILE_IMAGES, Diverged, Score, Trainer, score
+from widthtune.training.loop import PROFILE_IMAGES, Diverged, Trainer
 from widthtune.training.memory import out_of_memory
+from widthtune.training.metrics import Score, balanced_accuracy
 from widthtune.training.probes import Probe, classify
 from widthtune.training.recipe import Recipe
 from widthtune.training.ridge import fit_classes
@@ -194,8 +195,8 @@ def _ends(trainer: Trainer, run: Run) -> dict[str | None, Call]:
 
 def _trial(trainer: Trainer, run: Run, scored: Score, guesses: Guesses, profile: Profile) -> Trial:
     truth = trainer.batches.images.val.labels
-    probes = (Probe(cut, score(guesses[cut] == truth, truth).balanced_accuracy) for cut in guesses)
-    figures = scored.accuracy, scored.balanced_accuracy, scored.error
+    probes = (Probe(cut, balanced_accuracy(guesses[cut] == truth, truth).value) for cut in guesses)
+    figures = scored.accuracy, scored.value, scored.error
     return Trial(run, run.recipe, 0, *figures, profile, trainer.macs(), probes=tuple(probes))
 
 

@@ -121,7 +121,8 @@ def _optional_parts(labels: Sequence[frozenset[str]]) -> bool:
     """Long lists in a fixed order, as of what a street shows: many are another less one part."""
     whole = set(labels)
     optional = [{part for part in label if label - {part} in whole} for label in whole]
-    return 3 * sum(map(bool, optional)) >= len(whole) and len(set().union(*optional)) > 2
+    many = len(whole) > len(set().union(*whole))  # unlike `apple leaf` and `apple rust leaf`
+    return many and 3 * sum(map(bool, optional)) >= len(whole) and len(set().union(*optional)) > 2
 
 
 def missing_among(labels: Iterable[str]) -> set[str]:
