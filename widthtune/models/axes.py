@@ -6,12 +6,14 @@ axes is a regrouping of another (reshape, grouped convolution). No model family 
 """
 
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 from scipy.cluster.hierarchy import DisjointSet
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_map_only
 from torch.utils.weak import WeakIdKeyDictionary
 
 from widthtune.flow import tensors
@@ -21,7 +23,40 @@ Axes = tuple[int, ...]
 INPUT, OUTPUT, TABLE, SHAPE = "input", "output", "table", "shape"
 
 _SLIVER = 5
-_REGROUPING = {"view", "_unsafe_view", "reshape", "_reshape_alias", "squeeze", "unsqueeze"}
+REGROUPING = {"view", "_unsafe_view", "reshape", "_reshape_alias", "squeeze", "unsqueeze"}
+MATMULS = {"mm", "addmm", "bmm", "baddbmm"}
+
+
+@dataclass(frozen=True)
+class Step:
+    """One operator's call. Of the tensors in `arguments`, only indices and numbers are kept."""
+
+    func: Any
+    op: str
+    layer: str
+    arguments: dict[str, Any]
+    before: list[Axes]
+    live: list[bool]  # which of them depend on the input
+    after: list[Axes]
+
+
+def describe(func: Any, args: Any, kwargs: Any) -> tuple[str, dict[str, Any]]:
+    """An operator's name, and all its arguments by name."""
+    named = {spec.name: spec.default_value for spec in func._schema.arguments}
+    named |= dict(zip(named, args, strict=False)) | kwargs
+    return func.overloadpacket.__name__.rstrip("_"), named
+
+
+def permutation(op: str, named: dict[str, Any], ndim: int) -> list[int] | None:
+    """Where each axis of the result comes from, if the operator only reorders axes."""
+    order = list(range(ndim))
+    if op == "transpose":
+        a, b = named["dim0"], named["dim1"]
+        order[a], order[b] = order[b], order[a]
+        return order
+    if op == "permute":
+        return [order[dim] for dim in named["dims"]]
+    return order[::-1] if op == "t" else None
 
 
 class Couplings(TorchDispatchMode):
@@ -38,6 +73,7 @@ class Couplings(TorchDispatchMode):
         self.extra: dict[int, int] = {}  # how much of an axis is not width
         self.groups: dict[str, int] = {}
         self.touched: dict[str, list[int]] = {}
+        self.steps: list[Step] = []
         self._labels = WeakIdKeyDictionary()
         self._live = WeakIdKeyDictionary()  # tensors that depend on the input
 
@@ -95,9 +131,7 @@ class Couplings(TorchDispatchMode):
         outputs = tensors(result)
         if not outputs:
             return result
-        op = func.overloadpacket.__name__.rstrip("_")
-        named = {spec.name: spec.default_value for spec in func._schema.arguments}
-        named |= dict(zip(named, args, strict=False)) | kwargs
+        op, named = describe(func, args, kwargs)
         for position, output in enumerate(outputs):
             # A second result is a statistic or an index, unless the operator returns a list.
             counts = position == 0 or isinstance(result, list)
@@ -109,14 +143,23 @@ class Couplings(TorchDispatchMode):
             self._labels[output] = after
             self.touched.setdefault(self.running[-1], []).extend(after)
         self.touched[self.running[-1]].extend(axis for axes in before for axis in axes)
-        if any(tensor in self._live for tensor in inputs):
+        live = [tensor in self._live for tensor in inputs]
+        kept = {name: tree_map_only(Tensor, self._kept, value) for name, value in named.items()}
+        made = [*map(self.of, outputs)]
+        self.steps.append(Step(func, op, self.running[-1], kept, before, live, made))
+        if any(live):
             self._live.update((output, True) for output in outputs)
         return result
+
+    def _kept(self, tensor: Tensor) -> Any:
+        if not tensor.ndim and tensor not in self._live:
+            return tensor.item() if tensor.is_floating_point() else tensor
+        return None if tensor.is_floating_point() else tensor
 
     def _rule(self, op: str) -> Callable[[str, dict[str, Any], Sequence[Axes], Axes], None]:
         if op == "convolution":
             return self._convolution
-        if op in ("mm", "addmm", "bmm", "baddbmm"):
+        if op in MATMULS:
             return self._matmul
         if "batch_norm" in op or "group_norm" in op:
             return self._norm
@@ -127,15 +170,10 @@ class Couplings(TorchDispatchMode):
     def _aligned(self, op: str, named: dict[str, Any], before: Sequence[Axes], after: Axes) -> None:
         """Bring the inputs' axes into the output's order, then tie them from the last one back."""
         first = list(before[0])
-        if op in _REGROUPING:
+        if op in REGROUPING:
             return self.regroup(first, after)
-        if op == "permute":
-            first = [first[dim] for dim in named["dims"]]
-        elif op == "t":
-            first.reverse()
-        elif op == "transpose":
-            a, b = named["dim0"], named["dim1"]
-            first[a], first[b] = first[b], first[a]
+        if order := permutation(op, named, len(first)):
+            first = [first[dim] for dim in order]
         elif op == "split_with_sizes":
             # A sliver cut from a width, such as one channel a gate, is a count and stays as it is.
             dim, parts = named["dim"], named["split_sizes"]

@@ -53,7 +53,8 @@ def _read(owner: nn.Module, name: str, tensor: Tensor) -> _Drawn:
     laws = [
         (kind, gain)
         for kind, gain in _LAWS
-        if (kind == "none" or _fan(owner, name, kind) > 1)
+        if power > 0  # not so if all but a few values are zero
+        and (kind == "none" or _fan(owner, name, kind) > 1)
         and abs(log(power * _fan(owner, name, kind) / gain)) < error
     ]
     return _Drawn(owner, name, values, laws)

@@ -10,8 +10,9 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from widthtune.flow import module_stack
+from widthtune.models.axes import MATMULS
 
-_HEAVY = {"convolution", "mm", "addmm", "bmm", "baddbmm"}
+_HEAVY = {"convolution", *MATMULS}
 
 
 class _Hollow(TorchDispatchMode):

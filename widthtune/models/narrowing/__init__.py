@@ -1,0 +1,1 @@
+"""Make a trained network narrower, and keep what it has learned."""

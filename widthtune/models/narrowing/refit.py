@@ -1,0 +1,161 @@
+"""Fit each narrow layer in turn, fed by those before it, to give the wide one's kept outputs."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from widthtune.models.axes import Axes
+from widthtune.models.narrowing.channels import Site
+from widthtune.models.narrowing.norms import Filters, match_moments, restate
+from widthtune.models.narrowing.pairing import Pairing
+from widthtune.models.narrowing.readings import (
+    Observed,
+    Reading,
+    bias_of,
+    by_channel,
+    output_rows,
+    read,
+    some_rows,
+    visit_layers,
+)
+from widthtune.models.narrowing.regression import rebuild, ridge
+from widthtune.models.narrowing.trace import is_norm
+
+
+class _Refit:
+    def __init__(self, model: nn.Module, pairing: Pairing, observed: list[Observed]) -> None:
+        self.pairing, self.observed = pairing, observed
+        self.fitted: set[int] = set()
+        self._stored = {part.untyped_storage().data_ptr() for part in model.parameters()}
+        self._claimed: set[int] = set()
+        self._uses = Counter(axes for step in pairing.narrow.trace.steps for axes in step.before)
+        self._calls = Counter(site.step.layer for site in pairing.narrow.sites[: len(observed)])
+        self._filters: dict[Axes, Filters] = {}
+
+    def _claim(self, tensor: Tensor | None) -> bool:
+        """Whether this is a parameter, or a view of one, that no earlier call has refitted."""
+        if tensor is None or tensor.untyped_storage().data_ptr() not in self._stored:
+            return False
+        first = tensor.data_ptr() not in self._claimed
+        self._claimed.add(tensor.data_ptr())
+        return first
+
+    def visit(self, number: int, site: Site, named: dict[str, Any], run: Callable[[], Any]) -> Any:
+        wide, seen = self.pairing.wide.sites[number], self.observed[number]
+        if seen.outputs is None:
+            return run()
+        kept: Tensor | slice = slice(None)
+        if wide.written is not None and site.written is not None:
+            kept = self.pairing.places(wide.written, site.written)[0]
+        if is_norm(site.step.op):
+            return self._norm(site, named, run, seen.outputs, kept)
+        new, old = read(site, named), seen.reading
+        assert new and old
+        if len(new.rows) != len(old.rows) or not self._claim(new.weight):
+            return run()
+        old = replace(old, weight=old.weight.flatten(0, 1)[kept].unflatten(0, new.weight.shape[:2]))
+        bias = bias_of(named) if self._claim(bias_of(named)) else None
+        new = replace(new, centred=bias is not None)
+        repeated = self._mix_channels(wide, site, old, new)
+        if site.step.op == "convolution":
+            patches = (
+                _patches(named, len(new.weight)) if repeated or new.weight.shape[3] > 1 else None
+            )
+        else:
+            patches = new.rows if repeated else None
+        result = _correct(site, new.weight, bias, patches, seen.outputs[:, kept], run)
+        self.fitted.add(number)
+        alone = self._uses[site.step.after[0]] == self._calls[site.step.layer] == 1
+        if alone and bias is bias_of(named):
+            self._filters[site.step.after[0]] = Filters(
+                new.weight, bias, old.weight.norm(dim=(2, 3))
+            )
+        return result
+
+    def _mix_channels(self, wide: Site, site: Site, old: Reading, new: Reading) -> bool:
+        """Fold into the wide weights the best guess of all their inputs from those that are left.
+        Returns whether a channel is read in several places."""
+        assert wide.read is not None and site.read is not None
+        for group, (theirs, ours) in enumerate(zip(wide.read, site.read, strict=True)):
+            before = by_channel(old, group, self.pairing.channels[theirs])
+            after = by_channel(new, group, self.pairing.narrow_channels[ours])
+            if after.places.shape[1] == before.places.shape[1]:
+                sources = self.pairing.sources(ours[after.places[:, 0]])
+                places = torch.searchsorted(before.channels, sources)
+                kept = torch.where(torch.isin(sources, before.channels), places, -1)
+                mixed = rebuild(after.rows, before.rows, kept, new.centred) @ before.weight
+                real = after.places >= 0
+                new.weight[group][:, after.places[real]] = mixed.unflatten(2, (real.shape[1], -1))[
+                    :, real
+                ]
+        return after.places.shape[1] > 1
+
+    def _norm(
+        self,
+        site: Site,
+        named: dict[str, Any],
+        run: Callable[[], Any],
+        targets: Tensor,
+        kept: Tensor | slice,
+    ) -> Any:
+        result = run()
+        if not self._claim(named["weight"]) or named["weight"].ndim != 1:
+            return result
+        if len(outputs := output_rows(site, result)) != len(targets):
+            return result
+        match_moments(named, outputs, targets[:, kept])
+        result = run()
+        alone = self._calls[site.step.layer] == 1
+        restate(named, self._filters.get(site.step.before[0]) if alone else None)
+        return result
+
+
+def _correct(
+    site: Site,
+    weight: Tensor,
+    bias: Tensor | None,
+    patches: Tensor | None,
+    targets: Tensor,
+    run: Callable[[], Any],
+) -> Any:
+    """Regress what is still wrong on all that each output is computed from, and run the layer."""
+    result = run()
+    if patches is not None:
+        errors = targets - output_rows(site, result)
+        patches = patches if bias is None else patches - patches.mean(0)
+        for group, part in enumerate(errors.chunk(len(weight), 1)):
+            weight[group] += ridge(patches[:, group], part).T.unflatten(1, weight.shape[2:])
+        result = run()
+    if bias is not None:
+        shift = (targets - output_rows(site, result)).mean(0)
+        bias += shift
+        result += shift.view(-1, *[1] * (result.ndim - 2))
+    return result
+
+
+def _patches(named: dict[str, Any], groups: int) -> Tensor | None:
+    """What a convolution's sampled outputs are computed from: observations × groups × inputs."""
+    if named["transposed"]:
+        return None
+    kernel = named["weight"].shape[2:]
+    # One number may stand for all axes.
+    stride, padding, dilation = (
+        (named[key] * len(kernel))[: len(kernel)] for key in ("stride", "padding", "dilation")
+    )
+    patches = functional.pad(named["input"], [pad for pad in padding[::-1] for _ in range(2)])
+    for dim, (size, step, gap) in enumerate(zip(kernel, stride, dilation, strict=True)):
+        patches = patches.unfold(2 + dim, (size - 1) * gap + 1, step)[..., ::gap]
+    rows = some_rows(patches.movedim(1, 1 + len(kernel)), 1 + len(kernel))
+    return rows.reshape(len(rows), groups, -1)
+
+
+def refit(model: nn.Module, pairing: Pairing, observed: list[Observed], sample: Tensor) -> set[int]:
+    """Changes `model`, and returns the numbers of the sites that were fitted."""
+    fit = _Refit(model, pairing, observed)
+    visit_layers(model, pairing.narrow, sample, fit.visit)
+    return fit.fitted
