@@ -94,12 +94,20 @@ def in_the_training(names, printed):
     assert names["classes"] == CLASSES and count_params(names["model"]) == names["trained"].params
 
 
+def in_the_using(names, printed):
+    first = names["predictions"][0]
+    assert names["classify"](first.file) == first.label and first.file in printed
+    assert names["evaluation"].score == names["trained"].score
+    assert "balanced" in names["exported"].metric and Path("evaluation.html").exists()
+
+
 CHECKS = {
     "README.md": in_the_readme,
     "api.md": in_the_api,
     "models.md": in_the_models,
     "toolkit.md": in_the_toolkit,
     "training.md": in_the_training,
+    "using-a-model.md": in_the_using,
 }
 
 

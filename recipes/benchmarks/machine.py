@@ -36,6 +36,10 @@ def append_row(path, row):
     print({key: value for key, value in row.items() if len(str(value)) < 100}, flush=True)
 
 
+def read_rows(path):
+    return list(csv.DictReader(path.read_text().splitlines())) if path.exists() else []
+
+
 def write_rows(path, rows):
     with path.open("w", newline="") as file:
         writer = csv.DictWriter(file, rows[0], lineterminator="\n")
