@@ -16,6 +16,7 @@ import torch
 
 import widthtune
 from widthtune.data.named import data_home
+from widthtune.models.narrowing.narrow import narrow
 from widthtune.training.onnx_runtime import EXPORTERS, INPUT, OPSET, OUTPUT, Session, quiet, to_onnx
 
 from machine import REPORTS, append_row, processor, read_rows
@@ -53,7 +54,7 @@ def measure(name, form, data, folder):
     model, preprocess, _ = widthtune.load(trained)
     batch = torch.stack([preprocess(file) for file in widthtune.evaluate(trained).files[:64]])
     if form == "narrowed":
-        model = widthtune.narrow(model, 0.5, batch.split(16)).eval()
+        model = narrow(model, 0.5, batch.split(16)).eval()
         content = to_onnx(model, batch.shape[1:])
     else:
         content = widthtune.export(trained, folder / "model.onnx").file.read_bytes()

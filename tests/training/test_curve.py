@@ -55,15 +55,15 @@ def test_validating_changes_no_weight(colours, monkeypatch):
 
 
 def test_it_validates_on_few_images(colours, monkeypatch):
-    counts, correct = [], loop.Trainer.correct
+    counts, score = [], loop.Trainer.score
 
-    def counted(trainer, split):
-        counts.append(len(split.rows))
-        return correct(trainer, split)
+    def counted(trainer, split=None):
+        counts.append(split and len(split.rows))
+        return score(trainer, split)
 
-    monkeypatch.setattr(loop.Trainer, "correct", counted)
+    monkeypatch.setattr(loop.Trainer, "score", counted)
     train(colours, "model")
-    assert counts == [24, 24, 24, 60]  # 15% of the 480 trained on, and then all
+    assert counts == [24, 24, 24, None]  # 15% of the 480 trained on, and then all
 
 
 def test_the_headline_is_balanced_if_classes_are_unequal():

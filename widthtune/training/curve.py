@@ -12,7 +12,6 @@ from widthtune.data.images import Split
 from widthtune.data.splits import stratified_sample
 from widthtune.training.hardware import seeded
 from widthtune.training.loop import Diverged, Trainer
-from widthtune.training.metrics import balanced_accuracy
 
 MOST_POINTS, STEPS_A_POINT = 30, 100
 # Images validated along the way for each one trained on. One takes a third as long, or less.
@@ -60,7 +59,7 @@ class Curve:
         trainer, validation = self.trainer, None
         modes = {module: module.training for module in trainer.model.modules()}
         with seeded(0, trainer.device), suppress(Diverged):
-            validation = balanced_accuracy(trainer.correct(self._sample), self._sample.labels).value
+            validation = trainer.score(self._sample).value
         for module, mode in modes.items():
             module.training = mode
         return validation

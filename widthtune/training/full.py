@@ -36,7 +36,6 @@ from widthtune.training.hardware import random_state, seeded, set_random_state
 from widthtune.training.held_out import HeldOut
 from widthtune.training.loop import Diverged, Trainer
 from widthtune.training.memory import out_of_memory
-from widthtune.training.metrics import balanced_accuracy
 from widthtune.training.recipe import Recipe, batch_size, full_steps, peak_rate
 from widthtune.training.saved import CARD, Trained, read_card, save
 from widthtune.training.task import Job
@@ -179,8 +178,7 @@ def _train(job: Job, images: Images, run: Run, folder: Path, held: HeldOut) -> N
         trainer.train(after_step)
         profile, macs = trainer.profile(), trainer.macs()
         trainer.bfloat16 = False  # the score is that of the model as it is saved and used
-        correct, classes = trainer.correct(images.val), images.summary.classes
-        scored = balanced_accuracy(correct, images.val.labels, len(classes))
+        scored = trainer.score()
         curve.add(scored.value)
     except Diverged:
         (folder / CHECKPOINT).unlink(missing_ok=True)  # it leads nowhere else
@@ -194,12 +192,12 @@ def _train(job: Job, images: Images, run: Run, folder: Path, held: HeldOut) -> N
         job.task,
         count_params(model),
         macs,
-        float(correct.mean()),
+        scored.accuracy or 0.0,
         scored.value,
         run.recipe,
         round(curve.epochs, 1),
         round(time.monotonic() - start, 1),
-        classes,
+        images.summary.classes,
         trainer.batches.preprocess,
         profile,
         folder,

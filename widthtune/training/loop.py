@@ -92,11 +92,8 @@ class Trainer:
             raise Diverged
         return torch.cat(found).cpu().numpy()
 
-    def correct(self, split: Split) -> np.ndarray:
-        return self.predictions(split, check=True) == split.labels
-
-    def score(self) -> Score:
-        val = self.batches.images.val
+    def score(self, split: Split | None = None) -> Score:
+        val = split or self.batches.images.val
         return self.target.score(self.predictions(val, check=True), val.labels)
 
     def profile(self, images: int = PROFILE_IMAGES) -> Profile:
