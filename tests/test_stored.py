@@ -21,7 +21,7 @@ def test_a_result_and_its_study(tmp_path):
     folder = shutil.copytree(STORED, tmp_path / "copy")
     backend = optuna.storages.journal.JournalFileBackend(str(folder / "study.journal"))
     study = optuna.load_study(study_name=None, storage=optuna.storages.JournalStorage(backend))
-    assert tuple(recorded(study.trials)) == result.trials
+    assert tuple(recorded(study.trials, result.model)) == result.trials
 
 
 def test_a_result_of_format_2():

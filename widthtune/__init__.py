@@ -8,6 +8,7 @@ from widthtune.errors import WidthtuneError
 if TYPE_CHECKING:
     from widthtune.models.builder import create_model
     from widthtune.models.catalogue import list_models
+    from widthtune.models.narrowing.narrow import narrow
     from widthtune.models.receptive_field import receptive_fields
     from widthtune.models.scaling import scale_width
     from widthtune.saturation.probes import probe_accuracies
@@ -43,6 +44,7 @@ _HOMES = {
     "load": "training.saved",
     "predict": "trained.prediction",
     "predict_each": "trained.prediction",
+    "narrow": "models.narrowing.narrow",
     "probe_accuracies": "saturation.probes",
     "receptive_fields": "models.receptive_field",
     "recommend": "search.recommend",
@@ -69,6 +71,7 @@ __all__ = [
     "inspect",
     "list_models",
     "load",
+    "narrow",
     "predict",
     "predict_each",
     "probe_accuracies",

@@ -19,6 +19,7 @@ Optimizer = Literal["adamw", "sgd"]
 Fit = Literal["crop", "pad", "stretch"]
 
 BUDGET, IMAGES, FULL, SCALE = "Budget", "Images", "Full training", "Scaling out"
+OWN = "Your own weights"
 
 
 @dataclass(frozen=True)
@@ -152,9 +153,7 @@ class Setup(Settings):
     """What every job that trains or measures takes."""
 
     val: Any = setting(None, "Validation images kept elsewhere.", panel=IMAGES)
-    pretrained: bool = setting(
-        False, "Start from pretrained weights, at width 1.", typed_as=bool, keyed=True
-    )
+    pretrained: bool = setting(False, "Start from pretrained weights.", typed_as=bool, keyed=True)
     seed: int = setting(
         0,
         "Repeats a run: exactly on the same CPU, and closely on a GPU.",
@@ -164,6 +163,23 @@ class Setup(Settings):
         True,
     )
     device: Any = setting(None, "cpu, cuda, cuda:N or mps. Default: the best there is.")
+
+
+@dataclass(frozen=True)
+class Start(Settings):
+    """The user's own trained weights, to start from."""
+
+    checkpoint: Any = setting(
+        None,
+        "Start from a folder that `train` wrote, or a file of weights for --model.",
+        None,
+        OWN,
+        Path,
+    )
+    mean: Any = setting(
+        None, "The mean that such a file was trained with, as 0.5,0.5,0.5.", None, OWN
+    )
+    std: Any = setting(None, "Its standard deviation, likewise.", None, OWN)
 
 
 @dataclass(frozen=True)
@@ -255,7 +271,7 @@ class Running(Settings):
     scheduler: str | None = setting(None, "Join the Dask cluster at this address.", panel=SCALE)
 
 
-UNSETTLED = ReadOptions()
+UNSETTLED, NO_START = ReadOptions(), Start()
 INSPECT = Setup, ReadOptions, Augmentation
-TRAIN = *INSPECT, Schedule, Saving
+TRAIN = *INSPECT, Start, Schedule, Saving
 RECOMMEND = Offer, Running, *TRAIN

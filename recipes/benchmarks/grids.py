@@ -11,7 +11,8 @@ from statistics import fmean
 
 import torch
 
-from widthtune.forecast.plan import plan
+from widthtune.forecast.model import Forecast
+from widthtune.forecast.plan import next_runs
 from widthtune.forecast.space import Budget, Space
 from widthtune.models.builder import create_model
 from widthtune.models.receptive_field import receptive_fields
@@ -108,8 +109,8 @@ class Grid:
     def search(self, space, seed, constants):
         """The trials that the search asks for."""
         trials = []
-        while upcoming := plan(space, trials, constants):
-            for cell, steps in upcoming:
+        while upcoming := next_runs(Forecast(space, trials, constants)):
+            for cell, steps, _ in upcoming:
                 trials.append(as_trial(*self.short(cell, seed, steps, probed=bool(space.cuts))))
         return trials
 

@@ -31,7 +31,7 @@ from widthtune.models.cost import count_params
 from widthtune.models.variant import Variant
 from widthtune.saturation.relevance import correct
 from widthtune.training.hardware import seeded
-from widthtune.training.recipe import SHIFT, short_recipe
+from widthtune.training.recipe import SHIFT, peak_rate, short_recipe
 from widthtune.training.trial import GLANCE_IMAGES, Run, make_trainer, measure, run_trial
 
 from machine import REPORTS, append_row, processor
@@ -93,8 +93,8 @@ def train(job):
     keep_freed_memory()
     images, cell = images_of(job.data), job.cell
     builder = builder_of(cell.model, len(images.summary.classes))
-    recipe = short_recipe(builder.sample(replace(cell, width=1, cut=None)), True, 1, SHIFT, True)
-    recipe = replace(recipe, steps=job.steps, lr=recipe.lr * job.rate)
+    rate = peak_rate(builder.sample(replace(cell, width=1, cut=None)), True, True)
+    recipe = replace(short_recipe(rate * job.rate, True, 1, SHIFT, True), steps=job.steps)
     cuts = GRID[cell.model][1] if cell.model in GRID and not job.steps else ()
     probed = cuts[cuts.index(cell.cut) + 1 :] if cell.cut in cuts else cuts
     run = Run(**cell.axes(), recipe=recipe, seed=job.seed, probed=probed or None)

@@ -9,7 +9,7 @@ import pytest
 from widthtune.forecast.confidence import assess
 from widthtune.forecast.decision import best_whole, choose
 from widthtune.forecast.model import Forecast
-from widthtune.forecast.plan import plan
+from widthtune.forecast.plan import next_runs
 from widthtune.forecast.reasons import explain
 from widthtune.forecast.space import Space
 from widthtune.models.receptive_field import ReceptiveField
@@ -50,9 +50,9 @@ class Search:
         sizes = (Variant(width, side, cut=cut) for width, side, cut in every)
         space = Space(tuple(s for s in sizes if not budget or macs(s) <= budget), macs, **options)
         self.trials = []
-        while upcoming := plan(space, self.trials):
+        while upcoming := next_runs(Forecast(space, self.trials)):
             assert len(self.trials) < 20
-            for size, steps in upcoming:
+            for size, steps, _ in upcoming:
                 run = Run(**size.axes(), recipe=Recipe(steps, 0.01), seed=0)
                 shares = [
                     min(0.9, saturation(run)) * (tail(run) if n > 6 else 1) for n in range(10)
@@ -167,10 +167,9 @@ def test_runs_that_were_all_retried_are_not_held_to_the_band():
     [
         {"grid": ([0.5], [128])},
         {"steps": 20},
-        {"pretrained": True},
         {"accuracy": lambda size: 0.6, "budget": 1e9},
     ],
-    ids=["one trial", "20 steps", "fine-tuning", "all within noise"],
+    ids=["one trial", "20 steps", "all within noise"],
 )
 def test_confidence_is_not_high_without_evidence(options):
     assert Search(**{"accuracy": rising} | options).confidence != "high"

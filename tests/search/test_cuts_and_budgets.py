@@ -17,8 +17,8 @@ from widthtune.settings import Offer
 from samples import QUICK, TINY, tiny
 
 
-def offered(pretrained=False, **offer):
-    builder = Builder(find_family(TINY), 3, pretrained=pretrained)
+def offered(**offer):
+    builder = Builder(find_family(TINY), 3)
     candidates = Candidates(builder, Offer(**offer), 224, torch.device("cpu"))
     return candidates.space(3, 1).variants, candidates.costs
 
@@ -59,14 +59,14 @@ def test_a_width_fills_the_budget_for_each_resolution_and_cut(limit):
 
 
 def test_a_resolution_fills_the_budget_if_the_width_is_given():
-    variants, costs = offered(pretrained=True, max_macs=14e6, cuts="none")
+    variants, costs = offered(widths=[1], max_macs=14e6, cuts="none")
     assert [variant.resolution for variant in variants] == [32, 64, 128, 192]
     assert costs.share(variants[-1]) <= 1 < costs.share(Variant(1.0, 208))
 
 
 def test_listed_sizes_are_not_added_to():
     variants, _ = offered(widths=[0.5, 1], resolutions=[32, 64], max_macs=1e6, cuts="none")
-    assert set(variants) == {Variant(0.5, 32), Variant(1, 32), Variant(0.5, 64)}
+    assert {(v.width, v.resolution) for v in variants} == {(0.5, 32), (1, 32), (0.5, 64)}
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -99,7 +99,7 @@ def test_the_sampler_leads_a_study_of_ones_own_to_the_right_size():
     sampler = widthtune.SizeSampler(TINY, 3, 32, widths=[0.25, 0.5], resolutions=[16, 32])
     study = optuna.create_study(direction="maximize", sampler=sampler)
     study.optimize(objective, n_trials=8)
-    assert sampler.advice(study) == Variant(0.5, 32) and study.trials[-1].value == pytest.approx(
-        0.9
-    )
+    assert sampler.advice(study) == Variant(0.5, 32, model=TINY) and study.trials[
+        -1
+    ].value == pytest.approx(0.9)
     assert len({trial.params["lr"] for trial in study.trials}) == 8

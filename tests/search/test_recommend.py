@@ -106,7 +106,7 @@ def test_budgets_hold_for_every_trial(colours, limit, amount):
         ({"device": "abacus"}, "can't be used"),
         ({"fit": "zoom"}, "crop, pad or stretch"),
         ({"optimizer": "lion"}, "adamw or sgd"),
-        ({"pretrained": True}, "only at width 1"),
+        ({"pretrained": True, "widths": [1, 2]}, "not widened to 2"),
     ],
 )
 def test_refused_before_any_training(colours, trained, options, message):
@@ -143,10 +143,7 @@ def test_a_transformer_is_not_judged_by_the_band(colours):
 
 def test_pretrained_weights_are_kept(colours):
     model = tiny(1000)
-    result = run(colours, model, pretrained=True, widths=None)
-    assert {trial.width for trial in result.trials} == {1} and "Width stays at 1" in " ".join(
-        result.reasons
-    )
+    result = run(colours, model, pretrained=True, widths=[1])
     assert torch.equal(result.build_model()[0].weight, model[0].weight)
 
 

@@ -31,9 +31,12 @@ def _show_recommendation(result: Any, as_json: bool) -> None:
 @app.command()
 @flags(*RECOMMEND)
 def recommend(
-    model: flag.Model, data: flag.Data, as_json: flag.Json = False, **keywords: Any
+    model: flag.Models = None,
+    data: Annotated[str | None, Option(help=flag.DATA_HELP)] = None,
+    as_json: flag.Json = False,
+    **keywords: Any,
 ) -> None:
-    """Advise on a width, a resolution and where the network ends, from a few short runs."""
+    """Advise on a model, its width, its resolution and where it ends, from a few short runs."""
     arguments = given(locals())
     try:
         with working() as progress:
@@ -64,7 +67,7 @@ def train(
     with working() as progress:
         if directory:
             trained = widthtune.Recommendation.load(directory).train(**arguments, progress=progress)
-        elif model and data:
+        elif (model and data) or keywords["checkpoint"]:
             trained = widthtune.train(**arguments, progress=progress)
         else:
             raise widthtune.WidthtuneError("Give a search's folder, or both --model and --data.")

@@ -16,6 +16,10 @@ DATA_HELP = (
 )
 
 Model = Annotated[str, Option(help=MODEL_HELP)]
+Models = Annotated[
+    str | None,
+    Option(help=f"{MODEL_HELP} Several, as a,b,c, are compared. With --pretrained, default: six."),
+]
 Data = Annotated[str, Option(help=DATA_HELP)]
 Width = Annotated[str | None, Option(help="Such as 0.5 or 1/4. Default: 1.")]
 Resolution = Annotated[int | None, Option(help="In pixels. Default: the model's own.")]

@@ -19,6 +19,11 @@ def tolerance(space: Space) -> float:
     return BUDGET_TOLERANCE if space.budgeted else space.tolerance
 
 
+def slack(space: Space) -> float:
+    """The expected error rate that the choice may give up to be cheaper."""
+    return (TIE if space.budgeted else MARGIN * space.tolerance) / 100
+
+
 def contenders(forecast: Forecast) -> list[Variant]:
     """Those within the resolutions that have been run. Beyond, too little is known."""
     tried = forecast.prior.tried
@@ -28,7 +33,7 @@ def contenders(forecast: Forecast) -> list[Variant]:
 def cheapest_good(forecast: Forecast, variants: Iterable[Variant]) -> Variant:
     """The one with the fewest MACs, of those within the tolerance of their best."""
     errors, space = {v: forecast.errors[v] for v in variants}, forecast.space
-    limit = min(errors.values()) + (TIE if space.budgeted else MARGIN * space.tolerance) / 100
+    limit = min(errors.values()) + slack(space)
     narrowest = {
         (variant.resolution, variant.cut): variant
         for variant in sorted(errors, key=lambda variant: -variant.width)

@@ -34,6 +34,22 @@ def differ(a: Trial, b: Trial) -> bool:
     return abs(accuracy(a) - accuracy(b)) > SIGNIFICANT * noise
 
 
+def bars(failed: Trial, variant: Variant, space: Space, trained: set[Variant]) -> bool:
+    """Running out of memory rules out all larger variants, unless one of those has run."""
+
+    def larger(other: Variant) -> bool:
+        return (
+            other.model == failed.model == variant.model
+            and space.depth(other.cut) >= space.depth(failed.cut)
+            and other.width >= failed.width
+            and other.side >= failed.variant.side
+        )
+
+    if failed.failure == OUT_OF_MEMORY and not any(map(larger, trained)):
+        return larger(variant)
+    return variant == failed.variant
+
+
 class Evidence:
     """`runs` share one recipe. Shorter trials are left out, and so are those that had to be
     retried at a lower rate or batch, unless no trial did without."""
@@ -49,7 +65,9 @@ class Evidence:
             self.runs = [trial for trial in scored if trial.recipe == commonest]
         self.trained = {trial.variant for trial in scored}
         failed = [t for t in trials if t.failure and t.variant not in self.trained]
-        self.variants = [v for v in space.variants if not any(self._bars(t, v) for t in failed)]
+        self.variants = [
+            v for v in space.variants if not any(bars(t, v, space, self.trained) for t in failed)
+        ]
         self.learned = [
             run
             for run in self.runs
@@ -58,17 +76,6 @@ class Evidence:
         # The band belongs to the usual short run.
         usual = self.steps == space.usual_steps and not any(run.retried for run in self.runs)
         self.band_applies = space.tails_apply and space.full_convolutions and usual
-
-    def _bars(self, failed: Trial, variant: Variant) -> bool:
-        """Running out of memory rules out all larger variants, unless one of those has run."""
-
-        def larger(other: Variant) -> bool:
-            deeper = self.space.depth(other.cut) >= self.space.depth(failed.cut)
-            return deeper and other.width >= failed.width and other.resolution >= failed.resolution
-
-        if failed.failure == OUT_OF_MEMORY and not any(map(larger, self.trained)):
-            return larger(variant)
-        return variant == failed.variant
 
     def run_of(self, variant: Variant) -> Trial | None:
         return next((run for run in self.runs if run.variant == variant), None)

@@ -6,7 +6,6 @@ them weakened and with noise, and Bayesian linear regression weighs it against t
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import pairwise
 from math import log2, sqrt
 
@@ -14,6 +13,7 @@ import numpy as np
 
 from widthtune.forecast.constants import FITTED, Constants
 from widthtune.forecast.evidence import ERROR_FLOOR, Evidence, accuracy, log_error, standard_error
+from widthtune.forecast.outlook import Difference
 from widthtune.forecast.prior import Prior
 from widthtune.forecast.space import Space
 from widthtune.models.variant import Variant
@@ -24,15 +24,6 @@ PRIOR_SPREAD = 0.4  # the prior's term for width may be off by this share
 OWN_SPREAD = 0.03  # of one variant: about what two seeds of full training differ by
 TAIL_WEIGHT = 4  # effects follow Student's t, so that a jump such as 50% to 100% is believed
 _ROUNDS = 8
-
-
-@dataclass(frozen=True)
-class Difference:
-    """In points of accuracy, after full training."""
-
-    expected: float
-    low: float
-    high: float
 
 
 def _stretches(values: np.ndarray, tried: Sequence[float]) -> list[tuple[np.ndarray, float]]:

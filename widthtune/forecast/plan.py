@@ -4,12 +4,11 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from math import log
-from typing import NamedTuple
 
-from widthtune.forecast.constants import FITTED, Constants
 from widthtune.forecast.decision import choose, has_room, tolerance
 from widthtune.forecast.evidence import Evidence, accuracy
 from widthtune.forecast.model import Forecast
+from widthtune.forecast.outlook import Next
 from widthtune.forecast.space import Space
 from widthtune.models.variant import Variant
 from widthtune.training.trial import Trial
@@ -20,15 +19,9 @@ LITTLE_LEARNED = 0.35  # of the way from guessing to a perfect score
 LONGER = 3
 
 
-class Next(NamedTuple):
-    variant: Variant
-    steps: int
-
-
-def plan(space: Space, trials: Sequence[Trial], constants: Constants = FITTED) -> list[Next]:
+def next_runs(forecast: Forecast) -> list[Next]:
     """Runs that can go side by side; none once the search is over."""
-    forecast = Forecast(space, trials, constants)
-    evidence = forecast.evidence
+    space, evidence, trials = forecast.space, forecast.evidence, forecast.evidence.trials
     if not evidence.runs and len(trials) >= MOST_FAILURES:
         return []
     scouts, steps = _scouts(evidence), evidence.steps

@@ -98,10 +98,7 @@ class Prior:
         return float(np.interp(log(side), np.log(sides), [fmean(terms[s]) for s in sides]))
 
     def _gain(self, run: Trial, cut: str) -> float:
-        """Shallow networks are easier to train from scratch. Pretrained layers need no such help,
-        and may read low on the user's images and still be of use."""
+        """Shallow networks are easier to train from scratch."""
         before, after = self.evidence.around(run, cut)
-        if self.space.pretrained:
-            return 0.0
         idle = max(0, 1 - after / before) if self.space.use_saturation and before and after else 0.5
         return self.constants.cut_gain + self.constants.idle_gain * idle

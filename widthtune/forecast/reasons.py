@@ -5,16 +5,19 @@ from itertools import pairwise
 from widthtune.forecast.decision import choose, tolerance
 from widthtune.forecast.evidence import accuracy, differ
 from widthtune.forecast.model import Forecast
+from widthtune.forecast.space import Space
 from widthtune.models.variant import Variant
 from widthtune.saturation.profile import BAND
 from widthtune.training.trial import Trial
 
+NO_EVIDENCE = "With no evidence for another size, this is the nearest to the stock model."
+
 
 def explain(forecast: Forecast) -> list[str]:
     if not forecast.errors:
-        return ["With no evidence for another size, this is the nearest to the stock model."]
+        return [NO_EVIDENCE]
     choice, evidence = choose(forecast), forecast.evidence
-    reasons = [_rule(forecast)]
+    reasons = [rule(forecast.space)]
     if any(trial.steps < evidence.steps for trial in evidence.trials):
         reasons.append(
             f"The first runs learned too little to judge by, so the rest took {evidence.steps} "
@@ -25,10 +28,10 @@ def explain(forecast: Forecast) -> list[str]:
     )
 
 
-def _rule(forecast: Forecast) -> str:
-    if forecast.space.budgeted:
+def rule(space: Space) -> str:
+    if space.budgeted:
         return "Of the sizes found to fit the budget, none is expected to be more accurate."
-    points = tolerance(forecast.space)
+    points = tolerance(space)
     return (
         f"It is the cheapest size expected to end safely within {points:g} "
         f"point{'s' * (points != 1)} of the best (--tolerance)."
@@ -76,8 +79,6 @@ def _resolution(forecast: Forecast, choice: Variant) -> list[str]:
 
 def _width(forecast: Forecast, choice: Variant) -> list[str]:
     evidence, space = forecast.evidence, forecast.space
-    if space.pretrained:
-        return ["Width stays at 1, since pretrained weights fit no other."]
     if len(space.widths) == 1:
         return [f"Width {choice.width:g} is the only one considered."]
     row = [

@@ -1,7 +1,7 @@
 """The variants to choose from, and what is known of them before any training."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field, replace
 
 from widthtune.models.receptive_field import ReceptiveField
 from widthtune.models.variant import Variant
@@ -54,6 +54,15 @@ class Space:
     steps: int | None = None  # of a short run, if the user set them
     usual_steps: int = SHORT_STEPS
     training: float = 1.0  # the planned training's length, over that of the shortest full one
+    limits: tuple[str, ...] = ()  # the measures that the budget has
+    lr: float = 0  # of a short run
+    # Only for fine-tuning.
+    params: Callable[[Variant], int] = lambda variant: 0
+    originals: tuple[Variant, ...] = ()  # the user's trained model is the best of these
+    beyond: tuple[Variant, ...] = ()  # over the budget, to show what more would buy
+    own_width: float = 1.0  # of the weights
+    usual_macs: float = 1e8  # of the whole model at 128 px
+    layers: int = 1  # in the whole model
 
     @property
     def first_steps(self) -> int:
@@ -70,8 +79,8 @@ class Space:
 
     @property
     def tails_apply(self) -> bool:
-        """Tails and receptive fields speak for convolutional networks trained from scratch."""
-        return self.use_saturation and bool(self.fields) and not self.pretrained
+        """Tails and receptive fields speak for convolutional networks."""
+        return self.use_saturation and bool(self.fields)
 
     @property
     def reach(self) -> int:
@@ -80,6 +89,14 @@ class Space:
 
     def depth(self, cut: str | None) -> float:
         return float("inf") if cut is None else len(self.cuts[cut])
+
+    def without(self, variants: Collection[Variant]) -> "Space":
+        kept, beyond = ([v for v in vs if v not in variants] for vs in (self.variants, self.beyond))
+        return replace(self, variants=tuple(kept), beyond=tuple(beyond))
+
+    def dropped(self, cut: str | None) -> float:
+        """The share of the layers that lie after a cut."""
+        return 1 - len(self.cuts[cut]) / self.layers if cut else 0
 
     def cuts_before(self, cut: str | None) -> tuple[str, ...]:
         return tuple(other for other in self.cuts if self.depth(other) < self.depth(cut))

@@ -1,6 +1,6 @@
 """One model family, fitted to a task, as any of its variants."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from numbers import Integral
 
@@ -15,6 +15,7 @@ from widthtune.models.classifier import calm_classifier, zero_classifier
 from widthtune.models.cost import count_params
 from widthtune.models.cuts import cut_after
 from widthtune.models.footprint import check_on_meta, within_memory
+from widthtune.models.narrowing.narrow import narrow
 from widthtune.models.rehearsal import rehearsal
 from widthtune.models.scaling import Scaler, check_width, refusal
 from widthtune.models.sizing import Unscalable
@@ -50,12 +51,32 @@ class Builder:
         self, family: Family, num_classes: int | None, channels: int = 3, pretrained: bool = False
     ) -> None:
         self.family, self.num_classes, self.pretrained = family, num_classes, pretrained
-        self.channels = channels
+        self.channels, self._built = channels, False
         self._scalers: dict[int, Scaler] = {}
+
+    def for_sizing(self) -> "Builder":
+        """A library's model has the same shapes without its weights, which need not be fetched."""
+        if self.pretrained and not self.family.own_code:
+            return Builder(self.family, self.num_classes, self.channels)
+        return self
+
+    def check_width(self, width: float) -> None:
+        check_width(width)
+        if self.pretrained and width > self.family.width:
+            raise WidthtuneError(
+                f"Trained weights can be narrowed, but not widened to {width:g}. Give a width of "
+                f"at most {self.family.width:g}, or train from scratch."
+            )
 
     def set_classes(self, num_classes: int) -> None:
         if num_classes != self.num_classes:
             self.num_classes, self._scalers = num_classes, {}
+
+    def learn_channels(self, resolution: int) -> None:
+        """A model that can't be told its channels shows them once it is built."""
+        if "channels" not in self.family.takes and not self._built:
+            with _apart():
+                self.unscaled(self.family.width, resolution)
 
     def example(self, resolution: int, batch: int = 2) -> Tensor:
         shape = (batch, self.channels, resolution, resolution)
@@ -63,47 +84,58 @@ class Builder:
 
     def build(self, variant: Variant) -> nn.Module:
         """A new model in training mode, drawn from torch's random state."""
-        model = self._whole(variant.width, variant.resolution)
-        if variant.cut is None:
+        return self._ended(self._whole(variant.width, variant.resolution), variant)
+
+    def _ended(self, model: nn.Module, variant: Variant) -> nn.Module:
+        if variant.cut is None or variant.cut == self.family.cut:
             return model
         classes = self.num_classes or self.outputs(model, variant.resolution)
         return cut_after(model, variant.cut, self.example(variant.resolution), classes)
 
-    def for_training(self, variant: Variant) -> nn.Module:
-        """`build`, with a classifier that is about to learn its classes."""
-        model = self.build(variant)
-        classes = self.num_classes or self.outputs(model, variant.resolution)
-        if self.pretrained:
-            zero_classifier(model, self.example(variant.resolution), classes)
+    def narrows(self, variant: Variant) -> bool:
+        """Whether it takes images to pass the weights on to this variant."""
+        return self.pretrained and variant.width != self.family.width
+
+    def for_training(self, variant: Variant, inputs: Iterable[Tensor] = ()) -> nn.Module:
+        """`build`, with what it inherits and a classifier that is about to learn its classes."""
+        family = self.family
+        if self.narrows(variant):
+            self.check_width(variant.width)
+            whole = self._whole(family.width, variant.resolution)
+            model = self._ended(
+                narrow(whole, variant.width / family.width, inputs).train(), variant
+            )
         else:
+            model = self.build(variant)
+        classes = self.num_classes or self.outputs(model, variant.resolution)
+        if not self.pretrained:
             calm_classifier(model, classes)
+        elif not family.trained or variant.cut not in (None, family.cut):
+            zero_classifier(model, self.example(variant.resolution), classes)
         return model
 
     def outputs(self, model: nn.Module, resolution: int) -> int:
         return self._try(model, resolution).shape[1]
 
     def _whole(self, width: float, resolution: int) -> nn.Module:
-        check_width(width)
+        self.check_width(width)
         check_resolution(resolution)
-        if self.pretrained and width != 1:
-            raise WidthtuneError(
-                f"Pretrained weights exist only at width 1, not {width:g}. Drop one of the two."
-            )
         if not self._scales(width):
             check_on_meta(self.family, width, self.example(resolution), self.num_classes)
             return self.unscaled(width, resolution)
         with self._scaler(width, resolution) as scaler:
-            return scaler.at(width).train()
+            return scaler.at(width / self.family.width).train()
 
     def check(self, width: float, resolution: int) -> None:
         """Refuse a width that the couplings rule out, without building it."""
         if self._scales(width):
             with self._scaler(width, resolution) as scaler:
-                scaler.check(width)
+                scaler.check(width / self.family.width)
 
     def _scales(self, width: float) -> bool:
         as_given = self.family.fresh or self.pretrained
-        return "width" not in self.family.takes and not (width == 1 and as_given)
+        own_way = "width" in self.family.takes and not self.pretrained
+        return not own_way and not (width == self.family.width and as_given)
 
     @contextmanager
     def _scaler(self, width: float, resolution: int) -> Iterator[Scaler]:
@@ -138,10 +170,14 @@ class Builder:
             raise
         except Exception as error:
             sized = "resolution" in family.takes and resolution != family.resolution
-            offline = self.pretrained and isinstance(error, OSError)
-            remedy = "Check the network and the name" if offline else "Check its arguments"
-            raise (WrongResolution if sized and not offline else WidthtuneError)(
-                f"{family.name} can't be built for {resolution} px: {first_line(error)}. {remedy}."
+            if self.pretrained and (isinstance(error, OSError) or "weights" in str(error)):
+                raise WidthtuneError(
+                    f"The weights of {family.name} can't be fetched: {first_line(error)}. Check "
+                    "the network and the name."
+                ) from error
+            raise (WrongResolution if sized else WidthtuneError)(
+                f"{family.name} can't be built for {resolution} px: {first_line(error)}. Check "
+                "its arguments."
             ) from error
         if "channels" not in family.takes:
             self._fit_stem(model)
@@ -154,6 +190,7 @@ class Builder:
                     f"{family.name} gives outputs of shape {tuple(output.shape[1:])} for "
                     f"{self.num_classes} classes. Let its factory take `num_classes`."
                 )
+        self._built = True
         return model.train()
 
     def _try(self, model: nn.Module, resolution: int) -> Tensor:
@@ -217,6 +254,11 @@ def create_model(
     builder = Builder(family, num_classes, channels, pretrained)
     side = family.resolution if resolution is None else resolution
     variant, stock = Variant(width, side, cut=cut_name(cut)), Builder(family, None, channels)
+    if builder.narrows(variant):
+        raise WidthtuneError(
+            f"Narrowing pretrained weights takes images. Build it at width 1, and pass it to "
+            f"widthtune.narrow(model, {width!r}, batches)."
+        )
     if pretrained and (
         variant.cut or (num_classes and num_classes != stock.outputs(stock.sample(variant), side))
     ):

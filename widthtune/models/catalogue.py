@@ -49,6 +49,12 @@ class Family:
     by_name: bool = True
     code: str = ""  # a digest of the user's code, so that a changed model is noticed
     own_code: bool = False  # the user's, and no library's
+    weights: str = ""  # a library's pretrained ones, with their licence
+    # For one that holds the user's trained weights, with their size.
+    trained: bool = False
+    width: float = 1.0
+    cut: str | None = None
+    known_resolution: bool = True  # a file may not say what they were trained at
 
 
 def _smooth(interpolation: str | None) -> str:
@@ -136,14 +142,20 @@ def _from_timm(name: str) -> Family:
         return timm.create_model(name, pretrained=pretrained, **options)
 
     takes = frozenset(inspect.signature(build).parameters)
-    return Family(name, build, takes, own, (config.mean, config.std), _smooth(config.interpolation))
+    feeding = (config.mean, config.std), _smooth(config.interpolation)
+    tag = "" if "." in name or not config.tag else f".{config.tag}"
+    weights = f"timm/{name}{tag} (licence: {config.license or 'not stated'})" * bool(
+        config.has_weights
+    )
+    return Family(name, build, takes, own, *feeding, weights=weights)
 
 
 def _from_torchvision(name: str, as_pretrained: bool) -> Family:
     short = name.removeprefix(TORCHVISION)
     if "." in short:
         raise WidthtuneError(f"torchvision's models take no tag: use {name.partition('.')[0]}.")
-    transforms = torchvision.models.get_model_weights(short)["DEFAULT"].transforms()
+    default = torchvision.models.get_model_weights(short)["DEFAULT"]
+    transforms = default.transforms()
     own = transforms.crop_size[0] if as_pretrained or short == "inception_v3" else USUAL_RESOLUTION
 
     def build(resolution: int, num_classes: int | None, pretrained: bool) -> nn.Module:
@@ -163,8 +175,12 @@ def _from_torchvision(name: str, as_pretrained: bool) -> Family:
         return torchvision.models.get_model(short, **options)
 
     takes = frozenset(inspect.signature(build).parameters)
-    normalisation = tuple(transforms.mean), tuple(transforms.std)
-    return Family(name, build, takes, own, normalisation, _smooth(transforms.interpolation.value))
+    feeding = (
+        (tuple(transforms.mean), tuple(transforms.std)),
+        _smooth(transforms.interpolation.value),
+    )
+    weights = f"{name} (licence: {default.meta.get('license', 'see torchvision')})"
+    return Family(name, build, takes, own, *feeding, weights=weights)
 
 
 def _from_instance(model: nn.Module) -> Family:

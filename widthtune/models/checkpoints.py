@@ -4,6 +4,7 @@ import argparse
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from math import isfinite
 from pathlib import Path, PosixPath
 from types import SimpleNamespace
 from typing import Any
@@ -103,6 +104,26 @@ def _first(said: Mapping[str, Any], kind: Any, *keys: str) -> tuple[Any, ...] | 
         if values and all(isinstance(one, kind) for one in values):
             return values
     return None
+
+
+def per_channel(name: str, values: Any, channels: int) -> tuple[float, ...]:
+    """A mean or a deviation, from one number or one for each channel."""
+    try:
+        found = np.array(values.split(",") if isinstance(values, str) else values, float)
+        numbers = tuple(np.broadcast_to(found.ravel(), channels).tolist())
+    except (TypeError, ValueError):
+        numbers = ()
+    if not numbers or not all(isfinite(n) and (n > 0 or name == "mean") for n in numbers):
+        raise WidthtuneError(
+            f"{name} must be one number or {channels}, such as 0.5, and std above 0; not "
+            f"{values!r}. Give --{name} so."
+        )
+    if max(numbers) > 5:
+        raise WidthtuneError(
+            f"{name} is for pixels from 0 to 1, so {values!r} is too large. Give --mean and --std "
+            "divided by 255."
+        )
+    return numbers
 
 
 def misfit(saved: Collection[str], wanted: Collection[str]) -> str | None:

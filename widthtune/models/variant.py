@@ -27,6 +27,19 @@ class Variant:
         return [self.resolution, self.resolution]
 
     @property
+    def side(self) -> int:
+        """Of a square with as many pixels."""
+        return self.resolution
+
+    @property
+    def pixels(self) -> str:
+        return f"{self.resolution} px"
+
+    @property
     def label(self) -> str:
         ending = f", cut after {self.cut}" if self.cut else ""
-        return f"width {self.width:g} at {self.resolution} px{ending}"
+        return f"width {self.width:g} at {self.pixels}{ending}"
+
+    def name_beside(self, other: "Variant") -> str:
+        """With the model, if that differs."""
+        return self.label if self.model == other.model else f"{self.model} with {self.label}"

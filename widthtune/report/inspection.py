@@ -4,7 +4,7 @@ from rich.console import Group, RenderableType
 
 from widthtune.errors import some
 from widthtune.report.profile import Bars
-from widthtune.report.text import bullets, literal, percent, section, table
+from widthtune.report.text import Command, bullets, literal, percent, section, table
 from widthtune.saturation.relevance import ALPHA, Relevance
 from widthtune.trained.feeding import Feeding
 from widthtune.trained.inspection import Inspection
@@ -37,6 +37,8 @@ def inspection_report(found: Inspection) -> RenderableType:
     ]
     if found.relevance:
         parts.append(_projection(found.relevance))
+    if step := found.next_step:
+        parts += [section("Next", literal(step.advice)), *map(Command, step.commands)]
     return Group(*parts)
 
 

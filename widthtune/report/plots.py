@@ -10,12 +10,14 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from matplotlib.ticker import EngFormatter, LogLocator, NullFormatter, PercentFormatter
 
+from widthtune.report.recommendation import several, short_name
 from widthtune.saturation.profile import BAND
 from widthtune.search.result import Recommendation
 from widthtune.training.curve import Point
 from widthtune.training.trial import Trial
 
 BLUE, GREEN, AMBER, RED = "#3b6fb6", "#2e8b57", "#d99000", "#b3261e"
+_MEASURES = {"macs": "MACs an image", "params": "Parameters", "latency": "Seconds"}
 
 
 def _axes(height: float = 3.4) -> tuple[Figure, Axes]:
@@ -27,7 +29,7 @@ def _axes(height: float = 3.4) -> tuple[Figure, Axes]:
 
 def _scored(result: Recommendation) -> list[Trial]:
     """Those of the greatest length, as only they can be compared."""
-    scored = [trial for trial in result.trials if not trial.failure]
+    scored = [t for t in result.trials if not t.failure and t.model == result.model]
     return [trial for trial in scored if trial.steps == max(other.steps for other in scored)]
 
 
@@ -66,16 +68,49 @@ def accuracy_plot(result: Recommendation) -> Figure:
         edgecolors=RED,
     )
     costs = [result.macs, *(trial.macs for trial in trials)]
+    _against_cost(axes, costs, "MACs an image", "Short-run accuracy")
+    return figure
+
+
+def _against_cost(axes: Axes, costs: Sequence[float], cost: str, accuracy: str) -> None:
+    axes.set(xscale="log", xlabel=cost, ylabel=accuracy)
     axes.set_xlim(min(costs) / 1.6, max(costs) * 1.6)
-    axes.set(xscale="log", xlabel="MACs an image", ylabel="Short-run accuracy")
     axes.xaxis.set(
-        major_locator=LogLocator(subs=(1, 2, 5)),
+        major_locator=LogLocator(subs=(1, 2, 5) if max(costs) < 30 * min(costs) else (1,)),
         major_formatter=EngFormatter(),
         minor_formatter=NullFormatter(),
     )
-    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.yaxis.set_major_formatter(PercentFormatter(1, 0))
     axes.margins(y=0.15)
     axes.legend(frameon=False, fontsize=9)
+
+
+def front_plot(result: Recommendation) -> Figure:
+    """Against what the budget limits."""
+    figure, axes = _axes()
+    measure, limit = next(iter(result.budget.limits.items()), ("macs", None))
+    front, level = result.front, result.expected_score or 0
+    costs = [getattr(option, measure) for option in front]
+    scores = [level + (option.expected or 0) / 100 for option in front]
+    axes.plot(
+        *zip(*sorted(zip(costs, scores, strict=True)), strict=True), color="lightgrey", zorder=0
+    )
+    colours = {name: f"C{n}" for n, name in enumerate(dict.fromkeys(o.model for o in front))}
+    for option, cost, score in zip(front, costs, scores, strict=True):
+        low, high = option.interval or (0, 0)
+        axes.errorbar(cost, score, (high - low) / 200, marker="o", color=colours[option.model])
+        size = (
+            option.pixels
+            + f"\n×{option.width:g}" * (option.width != 1)
+            + "\ncut" * bool(option.cut)
+        )
+        axes.annotate(size, (cost, score), (5, -4), textcoords="offset points", size=7, va="top")
+    for name, colour in colours.items():
+        axes.plot([], [], "o", color=colour, label=_plain(short_name(name)))
+    axes.scatter(getattr(result.choice, measure), level, 180, "none", edgecolors=RED)
+    if limit:
+        axes.axvline(limit, color=RED, linestyle=":", label="budget")
+    _against_cost(axes, [*costs, limit or costs[0]], _MEASURES[measure], "Expected accuracy")
     return figure
 
 
@@ -119,9 +154,8 @@ def profile_plot(trial: Trial, result: Recommendation) -> Figure:
     colours = [AMBER if index in idle else BLUE for index in range(len(trial.layers))]
     if result.band_applies:
         axes.axhspan(*BAND, color=GREEN, alpha=0.25, linewidth=0)
-    if (kept := result.kept_layers) and (count := sum(x.name in kept for x in trial.layers)) < len(
-        colours
-    ):
+    kept = result.kept_layers if trial.model == result.model else None
+    if kept and (count := sum(x.name in kept for x in trial.layers)) < len(colours):
         axes.axvline(count + 0.5, color=RED)
     axes.bar(
         range(1, len(colours) + 1), [layer.saturation for layer in trial.layers], color=colours
@@ -129,7 +163,8 @@ def profile_plot(trial: Trial, result: Recommendation) -> Figure:
     axes.axhline(trial.mean_saturation or 0, color="black", linestyle="--", linewidth=1)
     axes.set(xlabel="Layer", ylabel="Saturation", ylim=(0, 1))
     axes.locator_params("x", integer=True)
-    axes.set_title(_plain(f"{trial.variant.label}, {trial.steps} steps"), size=10)
+    name = f"{short_name(trial.model)}\n" * several(result)
+    axes.set_title(_plain(f"{name}{trial.variant.label}, {trial.steps} steps"), size=10)
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     return figure
 
@@ -146,7 +181,9 @@ def curve_plots(curve: Sequence[Point]) -> dict[str, Figure]:
 
 
 def figures(result: Recommendation) -> dict[str, Figure]:
-    made = {"accuracy": accuracy_plot(result), "saturation": saturation_map(result)}
+    made = {"front": front_plot(result)} if result.front else {}
+    if not (result.task.fine_tunes and result.front):
+        made |= {"accuracy": accuracy_plot(result), "saturation": saturation_map(result)}
     for number, trial in enumerate(result.trials, 1):
         if trial.layers:
             made[f"trial-{number}"] = profile_plot(trial, result)

@@ -1,6 +1,6 @@
 """A recommendation for the terminal: verdict, reasons, trials, profile, next steps."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from rich.console import Group, RenderableType
@@ -8,6 +8,7 @@ from rich.padding import Padding
 from rich.table import Table
 
 from widthtune.errors import for_shell
+from widthtune.models.variant import Variant
 from widthtune.quantities import count_text, seconds_text
 from widthtune.report.data import data_lines
 from widthtune.report.profile import Bars
@@ -17,7 +18,7 @@ from widthtune.search.result import Option, Recommendation
 from widthtune.training.trial import Trial
 
 NOT_FINAL = (
-    "Accuracy after a short run, as a mean over classes. It is far below the final one, and only "
+    "Accuracy after a short run, as a mean over classes. It is below the final one, and only "
     "compares the sizes. Used: the share of a layer's width that carries its variance (its "
     "saturation), as a mean over layers."
 )
@@ -28,42 +29,77 @@ _LIMITS: dict[str, Callable[[float], str]] = {
 }
 
 
+def short_name(model: str) -> str:
+    return Path(model).name if ".py:" in model else model
+
+
 def verdict(result: Recommendation) -> str:
-    name = Path(result.model).name if ".py:" in result.model else result.model
     marks = f", cut after {result.cut}" * bool(result.cut)
     marks += " (predicted, not trained)" * result.predicted
-    return f"Use {name} at width {result.width:g} and {result.resolution} px{marks}"
+    name, pixels = short_name(result.model), result.choice.pixels
+    if _kept(result):
+        return f"Keep your {name} as it is, at {pixels}"
+    whose = "your " if result.task.start.checkpoint else "pretrained " * result.task.pretrained
+    width = "" if whose and result.width == 1 else f"width {result.width:g} and "
+    return f"Use {whose}{name} at {width}{pixels}{marks}"
+
+
+def _kept(result: Recommendation) -> bool:
+    """Whether the advice is the user's own model."""
+    own = result.stock if result.task.start.checkpoint else None
+    return bool(own and own.variant == result.choice.variant)
+
+
+def several(result: Recommendation) -> bool:
+    return len({t.model for t in result.trials} | {option.model for option in result.front}) > 1
 
 
 def headlines(result: Recommendation) -> list[str]:
     lines = []
-    if result.stock:
+    own = bool(result.task.start.checkpoint)
+    if _kept(result) or (result.front and not own):
+        params, macs = map(count_text, (result.params, result.macs))
+        lines.append(f"{params} parameters and {macs} multiply-adds (MACs) an image.")
+    elif result.stock:
         params, macs = (
             f"{share:.3g} times" if share > 1 else f"{100 * share:.{2 + (share > 0.99)}g}% of"
             for share in (result.params / result.stock.params, result.macs / result.stock.macs)
         )
-        lines.append(f"{params} the stock model's parameters and {macs} its multiply-adds (MACs).")
+        whose = "your" if own else "the stock"
+        lines.append(f"{params} {whose} model's parameters and {macs} its multiply-adds (MACs).")
     if limits := result.budget.limits:
         used = (
             f"{getattr(result.choice, name) / limit:.0%} of {_LIMITS[name](limit)}"
             for name, limit in limits.items()
         )
         lines.append(f"Budget: it uses {' and '.join(used)}.")
-    return [
-        *lines,
-        f"Confidence: {result.confidence}{' (see Weak evidence)' * bool(result.warnings)}.",
-    ]
+    lines.append(
+        f"Confidence: {result.confidence}{' (see Weak evidence)' * bool(result.warnings)}."
+    )
+    if result.weights and not result.task.pretrained:
+        lines.append("Try --pretrained too: with weights, the same cost often buys more accuracy.")
+    return lines
 
 
-def _options(result: Recommendation) -> dict[str, Option]:
+def _options(result: Recommendation) -> list[tuple[str, Option]]:
     named = {"Advice": result.choice, "Uncut": result.whole, "Stock": result.stock}
     named |= {"Smaller": result.smaller, "Larger": result.larger}
+    if result.front:  # which shows the smaller and the larger
+        marked = {result.choice.variant: ("Advice", result.choice)}
+        if (own := result.stock) and (result.task.start.checkpoint or own.full_accuracy):
+            marked.setdefault(
+                own.variant, ("Yours" if result.task.start.checkpoint else "Stock", own)
+            )
+        if result.whole:
+            marked.setdefault(result.whole.variant, ("Uncut", result.whole))
+        front = {o.variant: ("Over" * (result.budget.share(o) > 1), o) for o in result.front}
+        return [*(front | marked).values()]
     repeated = ("Smaller", "Larger")
-    return {
-        name: option
+    return [
+        (name, option)
         for name, option in named.items()
         if option and not (name in repeated and option == result.whole)
-    }
+    ]
 
 
 def _expected(option: Option, result: Recommendation) -> str:
@@ -78,12 +114,21 @@ def _filled(rows: list[list[str]]) -> list[list[str]]:
     return [*map(list, zip(*(c for c in zip(*rows, strict=True) if any(c[1:])), strict=True))]
 
 
+def _sizes(result: Recommendation, variants: Sequence[Variant]) -> list[list[str]]:
+    """A heading, then each one's axes. An axis that says nothing is left empty."""
+    whole = "none" * any(variant.cut for variant in variants)
+    widths = not result.task.fine_tunes or any(variant.width != 1 for variant in variants)
+    return [["Model", "Width", "Input", "Cut"]] + [
+        [short_name(v.model) * several(result), f"{v.width:g}" * widths, v.pixels, v.cut or whole]
+        for v in variants
+    ]
+
+
 def option_rows(result: Recommendation) -> list[list[str]]:
     """A heading, then the choice and the variants beside it."""
-    rows = [["", "Width", "Input", "Cut", "Params", "MACs", "Latency", "Expected", "In full"]]
-    whole = "none" * any(option.cut for option in _options(result).values())
-    for name, option in _options(result).items():
-        size = f"{option.width:g}", f"{option.resolution} px", option.cut or whole
+    heading, *sizes = _sizes(result, [option for _, option in _options(result)])
+    rows = [["", *heading, "Params", "MACs", "Latency", "Expected", "In full"]]
+    for (name, option), size in zip(_options(result), sizes, strict=True):
         costs = (
             count_text(option.params),
             count_text(option.macs),
@@ -95,9 +140,12 @@ def option_rows(result: Recommendation) -> list[list[str]]:
 
 
 def option_note(result: Recommendation) -> str:
-    note = "Width: as a multiple of the stock model's. "
+    rows = option_rows(result)
+    note = "The most accurate for each cost. " * bool(result.front)
+    note += "Over: beyond the budget. " * any(row[0] == "Over" for row in rows)
+    note += "Width: as a multiple of the stock model's. " * ("Width" in rows[0])
     note += f"Latency: a batch of {result.budget.latency_batch} on {result.device}."
-    if expected := "".join(_expected(option, result) for option in _options(result).values()):
+    if expected := "".join(_expected(option, result) for _, option in _options(result)):
         note += " Expected: points of final accuracy against the advice"
         note += ", with the range that holds four times in five." if "±" in expected else "."
         note += " * Not trained." * ("*" in expected)
@@ -105,39 +153,41 @@ def option_note(result: Recommendation) -> str:
 
 
 def trial_rows(result: Recommendation) -> list[list[str]]:
-    rows = [["Width", "Input", "Cut", "Steps", "Accuracy", "Used", "Time", "Idle layers"]]
-    whole = "none" * any(trial.cut for trial in result.trials)
-    for trial in result.trials:
-        size = f"{trial.width:g}", f"{trial.resolution} px", trial.cut or whole, str(trial.steps)
-        figures = (
-            trial.failure or percent(trial.balanced_accuracy, 1),
-            percent(trial.mean_saturation),
-        )
-        rows.append([*size, *figures, seconds_text(trial.seconds), _idle(trial)])
+    heading, *sizes = _sizes(result, [trial.variant for trial in result.trials])
+    rows = [[*heading, "Steps", "Accuracy", "Used", "Time", "Idle layers"]]
+    for trial, size in zip(result.trials, sizes, strict=True):
+        accuracy = trial.failure or percent(trial.balanced_accuracy, 1)
+        used, idle = percent(trial.mean_saturation), _idle(trial) * (not result.front)
+        steps = str(trial.steps or "frozen")
+        rows.append([*size, steps, accuracy, used, seconds_text(trial.seconds), idle])
     return _filled(rows)
 
 
 def _idle(trial: Trial) -> str:
     if not trial.tails:
-        return "" if trial.failure else "none"
+        return "none" if trial.layers else ""
     tail = min(trial.tails, key=lambda tail: tail.ratio)
     return f"{tail.start + 1}-{tail.stop} of {len(trial.layers)}"
 
 
 def chosen_trial(result: Recommendation) -> Trial | None:
     ours = (t for t in reversed(result.trials) if t.variant == result.choice.variant)
-    return next((trial for trial in ours if not trial.failure), None)
+    return next((trial for trial in ours if trial.layers), None)
 
 
 def _profile(result: Recommendation) -> RenderableType | None:
     """For a cut, a run that went on past it, so that what is cut off can be seen."""
     trial, kept = chosen_trial(result), result.kept_layers
     if kept:
-        deeper = [t for t in result.trials if any(layer.name not in kept for layer in t.layers)]
+        deeper = [
+            t
+            for t in result.trials
+            if t.model == result.model and any(layer.name not in kept for layer in t.layers)
+        ]
         trial = max(
             reversed(deeper), key=lambda t: t.resolution == result.resolution, default=trial
         )
-    if not trial:
+    if not trial or result.task.fine_tunes:  # there it says more of the weights than of the images
         return None
     cut = (result.cut, kept) if result.cut and kept else None
     notes = [
@@ -156,7 +206,10 @@ def commands(result: Recommendation) -> list[str]:
     extras = f", cut={result.cut!r}" * bool(result.cut) + ", pretrained=True" * task.pretrained
     extras += f", channels={result.channels}" * (result.channels > 3)
     build = "model = result.build_model()"
-    if task.model:
+    inherits = task.start.checkpoint or (task.pretrained and result.width != 1)
+    if inherits and task.model and task.data:
+        build = f"widthtune.Recommendation.load({str(result.directory)!r}).build_model()"
+    elif task.model and not inherits:
         build = (
             f"widthtune.create_model({task.model!r}, width={result.width:g}, "
             f"resolution={result.resolution}, num_classes={len(result.data.classes)}{extras})"
@@ -170,7 +223,8 @@ def commands(result: Recommendation) -> list[str]:
 
 def _table(rows: list[list[str]], bold: list[bool]) -> Table:
     made = table(
-        *rows[0], left=[n for n, name in enumerate(rows[0]) if name in ("", "Cut", "Idle layers")]
+        *rows[0],
+        left=[n for n, name in enumerate(rows[0]) if name in ("", "Model", "Cut", "Idle layers")],
     )
     for row, strong in zip(rows[1:], bold, strict=True):
         made.add_row(*map(literal, row), style="bold" if strong else None)
@@ -193,6 +247,10 @@ def recommendation_report(result: Recommendation) -> RenderableType:
         trials = _table(trial_rows(result), [trial is chosen for trial in result.trials])
         parts.append(section("Short runs", trials, literal(NOT_FINAL, "dim")))
     parts += filter(None, [_profile(result)])
+    if result.task.pretrained and result.weights:
+        parts.append(section("Weights", bullets(result.weights.values())))
     parts.append(section("Data", bullets(data_lines(result.data, result.task.augmentation))))
-    parts += [section("Build it in Python, or train it in full"), *map(Command, commands(result))]
+    if not _kept(result):
+        parts.append(section("Build it in Python, or train it in full"))
+        parts += map(Command, commands(result))
     return Group(*parts)

@@ -12,7 +12,7 @@ from widthtune.forecast.space import Budget, Space
 from widthtune.models.builder import Builder, WrongResolution, check_resolution
 from widthtune.models.cuts import WrongCut
 from widthtune.models.receptive_field import receptive_fields
-from widthtune.models.scaling import TooLarge, WrongWidth, check_width
+from widthtune.models.scaling import TooLarge, WrongWidth
 from widthtune.models.stages import find_cuts, kept_layers
 from widthtune.models.variant import Variant
 from widthtune.progress import Progress, silent
@@ -38,30 +38,63 @@ def default_resolutions(own: int) -> list[int]:
     return [*(side for side in doublings if side * 1.4 < own), own]
 
 
+class NothingFits(WidthtuneError):
+    share: float  # of the budget, that the cheapest variant takes
+
+
 class Candidates:
     """`side` is the images' own, for a model that takes none of the default resolutions."""
 
-    def __init__(self, builder: Builder, offer: Offer, side: int, device: torch.device) -> None:
-        self.builder, self.offer, self.side = builder, offer, side
+    def __init__(
+        self, builder: Builder, offer: Offer, side: int, device: torch.device, several: bool = False
+    ) -> None:
+        self.builder, self.offer, self.side, self.several = builder, offer, side, several
+        self.name, self._own = builder.family.name, builder.family.resolution
         self.budget = Budget(
             offer.max_params, offer.max_macs, offer.max_latency, offer.latency_batch
         )
-        self.costs = Costs(builder, self.budget, device)
-        usual = (1.0,) if builder.pretrained else BUDGET_WIDTHS if self.budget else WIDTHS
-        self.widths = list(offer.widths or usual)
-        self._own = builder.family.resolution
-        self.offered = list(offer.resolutions or default_resolutions(self._own))
+        self.costs = Costs(builder.for_sizing(), self.budget, device)
+        self.widths = list(offer.widths or self._default_widths())
+        self.offered = list(offer.resolutions or self._default_resolutions())
         self._refusals: dict[str, dict[str, WidthtuneError]] = {}
         self.complete = True  # False if time ran out while sizing
         for width in self.widths:
-            check_width(width)
+            builder.check_width(width)
         for resolution in self.offered:
             check_resolution(resolution)
-        if builder.pretrained and self.widths != [1]:
-            raise WidthtuneError(
-                "Pretrained weights exist only at width 1. Drop --widths or --pretrained."
-            )
         self.smallest = self._smallest()
+
+    def _default_widths(self) -> tuple[float, ...]:
+        return BUDGET_WIDTHS if self.budget else WIDTHS
+
+    def _default_resolutions(self) -> list[int]:
+        return default_resolutions(self._own)
+
+    def recount(self, classes: int) -> None:
+        for builder in (self.builder, self.costs.builder):
+            builder.set_classes(classes)
+        self.costs.known.clear()
+
+    def variant(self, width: float, resolution: int, cut: str | None = None) -> Variant:
+        return Variant(width, resolution, cut=cut or self.builder.family.cut, model=self.name)
+
+    @property
+    def example(self) -> torch.Tensor:
+        return self.costs.builder.example(self.smallest.resolution)
+
+    def possible(self, variant: Variant) -> bool:
+        """Whether it can be built. If not, the reason is kept for the report."""
+        try:
+            self.costs.of(variant)
+        except WrongResolution as error:
+            self._refuse("{} px", str(variant.resolution), error)
+        except WrongWidth as error:
+            self._refuse("width {}", f"{variant.width:g}", error)
+        except WrongCut as error:
+            self._refuse("a cut after {}", str(variant.cut), error)
+        else:
+            return True
+        return False
 
     def _smallest(self) -> Variant:
         """The narrowest whole network, at the lowest resolution that it takes."""
@@ -70,7 +103,7 @@ class Candidates:
                 if side not in self.offered:
                     self.offered, self._own = [side], side
                 return found
-        raise [*self._refusals["{} px"].values()][-1]
+        raise [error for errors in self._refusals.values() for error in errors.values()][-1]
 
     def _narrowest(self, side: int) -> Variant | None:
         """Raises if the model runs at this resolution but can't be scaled at all."""
@@ -79,7 +112,7 @@ class Candidates:
             if width == 1 and objections and not isinstance(objections[-1], TooLarge):
                 break
             try:
-                self.costs.of(variant := Variant(width, side))
+                self.costs.of(variant := self.variant(width, side))
                 return variant
             except WrongResolution as error:
                 self._refuse("{} px", str(side), error)
@@ -105,29 +138,29 @@ class Candidates:
     def stock(self) -> Variant | None:
         """The model as it comes; None if it does not run at what we take for its own resolution."""
         with suppress(WidthtuneError):
-            self.costs.of(variant := Variant(1.0, self._own))
+            self.costs.of(variant := self.variant(self.builder.family.width, self._own))
             return variant
         return None
 
     def _cuts(self) -> list[str | None]:
         """Those that the user lists must all be possible."""
-        if self.offer.cuts:
+        if self.offer.cuts and not self.several:
             for cut in self.offer.cuts:
                 self.costs.of(replace(self.smallest, cut=cut))
-            return list(self.offer.cuts)
+            return [cut or self.smallest.cut for cut in self.offer.cuts]
+        if self.offer.cuts:  # among several models, each takes those that it has
+            own = [cut for cut in self.offer.cuts if self.possible(replace(self.smallest, cut=cut))]
+            return own or [None]
         found: list[str] = []
         for side in dict.fromkeys([max(self._own, self.offered[-1]), *self.offered[::-1]]):
             with suppress(WrongResolution):
-                model = self.builder.sample(replace(self.smallest, resolution=side))
-                found = find_cuts(model, self.builder.example(side, 1))
+                model = self.costs.builder.sample(replace(self.smallest, resolution=side))
+                found = find_cuts(model, self.costs.builder.example(side, 1))
                 break
-        cuts: list[str | None] = [None]
-        for cut in found:
-            try:
-                self.costs.of(replace(self.smallest, cut=cut))
-                cuts.append(cut)
-            except WrongCut as error:
-                self._refuse("a cut after {}", cut, error)
+        cuts = [
+            self.smallest.cut,
+            *(cut for cut in found if self.possible(replace(self.smallest, cut=cut))),
+        ]
         if not found:
             cause = "The network has no stage or block after which it could end. Name a module."
             self._refuse("{}", "cuts", WrongCut(cause))
@@ -148,13 +181,13 @@ class Candidates:
     ) -> list[Variant]:
         """Unless the user lists them, widths or else resolutions are added that fill the budget."""
         offer, budget = self.offer, self.budget
-        free_widths = not (offer.widths or self.builder.pretrained)
+        free_widths = not offer.widths
         free_sides = not offer.resolutions and bool(budget.macs or budget.latency)
         halfway = [side * 3 // 2 for side in self.offered if free_sides and free_widths]
         sides = sorted({*self.offered, *(s for s in halfway if 1.1 * s < self.offered[-1])})
         variants, usable, filler = list[Variant](), [], Filler(self.costs)
         for side in sides:
-            progress("Sizing the model", sides.index(side), len(sides))
+            progress(f"Sizing {self.name}", sides.index(side), len(sides))
             if not (narrowest := self._narrowest(side)):
                 continue
             usable.append(side)
@@ -163,7 +196,7 @@ class Candidates:
                 if variants and monotonic() > deadline:
                     self.complete = False
                     return variants
-                row = [Variant(width, side, cut=cut) for width in widths]
+                row = [self.variant(width, side, cut) for width in widths]
                 variants += filler.row(row, narrowest, free_widths) if budget and row else row
             if len(variants) == before:
                 break  # more pixels cost more
@@ -180,14 +213,14 @@ class Candidates:
         builder, cuts = self.builder, self._cuts()
         if not (variants := self._variants(cuts, deadline, progress)):
             raise self._nothing_fits()
-        model, example = builder.sample(self.smallest), builder.example(self.smallest.resolution)
-        return Space(
+        model = self.costs.builder.sample(self.smallest)
+        space = Space(
             tuple(variants),
             lambda variant: self.costs.of(variant).macs,
             classes,
             self.side,
-            receptive_fields(model, example),
-            kept_layers(model, example, filter(None, cuts)),
+            receptive_fields(model, self.example),
+            kept_layers(model, self.example, filter(None, cuts)),
             self.offer.tolerance,
             bool(self.budget),
             builder.pretrained,
@@ -195,14 +228,21 @@ class Candidates:
             steps=self.offer.steps,
             usual_steps=short_steps(builder.pretrained),
             training=training,
+            limits=tuple(self.budget.limits),
         )
+        return self._described(space)
 
-    def _nothing_fits(self) -> WidthtuneError:
+    def _described(self, space: Space) -> Space:
+        return space
+
+    def _nothing_fits(self) -> NothingFits:
         cheapest = min(self.costs.known.values(), key=lambda cost: self.budget.share(cost))
         cost = self.costs.of(cheapest.variant, timed=True)
-        return WidthtuneError(
+        error = NothingFits(
             f"No size is within the budget. The smallest, {cost.label}, has "
             f"{count_text(cost.params)} parameters and {count_text(cost.macs)} MACs, and takes "
             f"{seconds_text(cost.latency or 0)}. Raise the budget, offer smaller --widths or "
             "--resolutions, or choose a smaller model."
         )
+        error.share = self.budget.share(cost)
+        return error

@@ -1,5 +1,6 @@
 """What each variant costs. Each measure is taken once, and kept with the search."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -44,9 +45,15 @@ class Costs:
         timed = bool(budget.latency) and budget.share(self.of(variant)) <= 1
         return budget.share(self.of(variant, timed)) if budget else 0
 
-    def load(self, folder: Path, search: str) -> None:
-        if (folder / COSTS).exists() and (record := read_json(folder / COSTS))["search"] == search:
-            self.known = self.known | {c.variant: c for c in typed(list[Cost], record["costs"])}
 
-    def save(self, folder: Path, search: str) -> None:
-        write_json(folder / COSTS, {"search": search, "costs": [*map(plain, self.known.values())]})
+def load_costs(each: Mapping[str, Costs], folder: Path, search: str) -> None:
+    if (folder / COSTS).exists() and (record := read_json(folder / COSTS))["search"] == search:
+        for cost in typed(list[Cost], record["costs"]):
+            cost = replace(cost, model=cost.model or next(iter(each)))  # unnamed if it was alone
+            if cost.model in each:
+                each[cost.model].known[cost.variant] = cost
+
+
+def save_costs(each: Mapping[str, Costs], folder: Path, search: str) -> None:
+    known = [plain(cost) for costs in each.values() for cost in costs.known.values()]
+    write_json(folder / COSTS, {"search": search, "costs": known})

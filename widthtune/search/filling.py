@@ -35,7 +35,7 @@ class Filler:
         # For each cut: the last widest that fitted, and the narrowest network at its resolution.
         self._last: dict[str | None, tuple[Variant, Variant]] = {}
 
-    def _share(self, variant: Variant) -> float | None:
+    def share(self, variant: Variant) -> float | None:
         try:
             return self.costs.share(variant)
         except WidthtuneError as error:
@@ -53,7 +53,7 @@ class Filler:
             same_weights = costs.of(narrowest).params == costs.of(its_narrowest).params
             if same_weights and not (budget.macs or budget.latency):
                 widest = replace(before, resolution=first.resolution)
-        if not (widest := widest or last_that_fits(rising, "width", self._share, guess)):
+        if not (widest := widest or last_that_fits(rising, "width", self.share, guess)):
             return []
         self._last[first.cut] = widest, narrowest
         return [*(variant for variant in listed if variant.width < widest.width), widest]
@@ -65,6 +65,6 @@ class Filler:
             above = min((side for side in offered if side > top.resolution), default=0)
             sides = range(top.resolution + FINE_RESOLUTION, above, FINE_RESOLUTION)
             rising = [replace(top, resolution=side) for side in sides]
-            guess = top.resolution / sqrt(self._share(top) or 1) if rising else 0
-            found.append(last_that_fits(rising, "resolution", self._share, guess))
+            guess = top.resolution / sqrt(self.share(top) or 1) if rising else 0
+            found.append(last_that_fits(rising, "resolution", self.share, guess))
         return [variant for variant in found if variant]

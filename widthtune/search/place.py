@@ -9,11 +9,12 @@ import torch
 from widthtune.data.images import Images
 from widthtune.records import SETTINGS, check_claim, folder_name, plain, read_json
 from widthtune.search.candidates import Candidates
+from widthtune.search.lineup import Entry, Lineup
 from widthtune.search.unscored import without_scores
-from widthtune.settings import Offer, Running, Setup
+from widthtune.settings import Running, Setup
 from widthtune.training.full import OLD_HOLD_OUT
 from widthtune.training.hardware import device_name
-from widthtune.training.recipe import Recipe, sample_sizes, short_recipe
+from widthtune.training.recipe import Recipe, sample_sizes, short_recipe, tuning_sample
 from widthtune.training.task import Job
 
 # A digest also changes with these, and then it is not the model or the data that changed.
@@ -30,35 +31,54 @@ class Place:
     key: dict[str, Any]
     images: Images
     recipe: Recipe
-    candidates: Candidates
 
 
-def find_place(job: Job, offer: Offer, setup: Setup, running: Running, out: Path | None) -> Place:
+def _digest(entry: Entry) -> str:
+    """A library's weights go by their name, so that they need not be fetched for this."""
+    job, candidates = entry.job, entry.candidates
+    sample = candidates.costs.builder.sample(candidates.smallest)
+    return job.model_digest(sample, weights=candidates.costs.builder.pretrained)
+
+
+def find_place(lineup: Lineup, setup: Setup, running: Running, out: Path | None) -> Place:
     """Nothing here depends on a timing, so the same call finds the same place on a busy day."""
-    candidates, classes = (
-        Candidates(job.builder, offer, job.side, job.device),
+    job, offer, entries = lineup.first.job, lineup.offer, [*lineup.entries.values()]
+    classes, augmentation, tuning = (
         job.builder.num_classes,
+        job.task.augmentation,
+        job.builder.pretrained,
     )
-    smallest, augmentation = job.builder.sample(candidates.smallest), job.task.augmentation
-    recipe = short_recipe(
-        smallest, setup.pretrained, offer.steps, augmentation.shift, augmentation.flip
-    )
+    recipe = short_recipe(0, tuning, offer.steps, augmentation.shift, augmentation.flip)
     device = torch.device(device_name(setup.device) or job.device).type
-    common = {"model": job.model_digest(smallest), "device": device}
+    digests = {name: _digest(entry) for name, entry in lineup.entries.items()}
+    common = {
+        "model": digests if tuning or lineup.several else digests[job.family.name],
+        "device": device,
+    }
 
-    def place(key: dict[str, Any], images: Images, candidates: Candidates) -> Place:
-        if job.builder.num_classes != classes:  # one had no readable image
-            candidates.costs.known.clear()
+    def place(key: dict[str, Any], images: Images) -> Place:
+        for entry in entries if len(images.summary.classes) != classes else ():
+            entry.candidates.recount(len(images.summary.classes))  # one had no readable image
         key = common | key | {"data": images.digest}
-        name = folder_name(key, job.task.model_name, job.source.name)
-        return Place(out or job.default_out(name), name, key, images, recipe, candidates)
+        title = ("pretrained" if tuning else "models") if lineup.several else job.task.model_name
+        name = folder_name(key, title, job.source.name)
+        return Place(out or job.default_out(name), name, key, images, recipe)
 
-    if out and (out / SETTINGS).exists() and read_json(out / SETTINGS)["format"] == 1:
-        old = place(*_as_in_format_1(job, candidates, recipe, setup.seed, running.sweep))
-        if check_claim(out, old.key, without_scores, FOLLOWS):
+    old_format = out and (out / SETTINGS).exists() and read_json(out / SETTINGS)["format"] == 1
+    if out and old_format and not (tuning or lineup.several):
+        rated = replace(recipe, lr=job.short_rate(entries[0].candidates.smallest))
+        key, images, whole = _as_in_format_1(
+            job, entries[0].candidates, rated, setup.seed, running.sweep
+        )
+        if check_claim(out, (old := place(key, images)).key, without_scores, FOLLOWS):
+            lineup.entries[whole.name] = replace(entries[0], candidates=whole)
             return old
     key = offer.key() | setup.key() | running.key() | asdict(augmentation)
-    return place(key, job.decode(candidates.offered[-1], sample_sizes(recipe)), candidates)
+    key |= {"normalisation": job.family.normalisation} if job.family.trained else {}
+    side = max(entry.candidates.offered[-1] for entry in entries)
+    side = max(side, job.family.resolution * job.family.trained * job.family.known_resolution)
+    most = tuning_sample(classes or 0) if tuning else sample_sizes(recipe)
+    return place(key, job.decode(side, most))
 
 
 def _as_in_format_1(

@@ -9,23 +9,22 @@ from time import monotonic
 from typing import Any
 
 from widthtune.errors import WidthtuneError
-from widthtune.models.catalogue import ModelLike
 from widthtune.progress import Progress, silent
 from widthtune.records import check_claim, claim
 from widthtune.search.cluster import dask_client
+from widthtune.search.costs import load_costs, save_costs
+from widthtune.search.lineup import Lineup, Models, listed
 from widthtune.search.place import FOLLOWS, Place, find_place
 from widthtune.search.result import RESULT, Recommendation
 from widthtune.search.sampler import PlanSampler
 from widthtune.search.search import Search
-from widthtune.search.study import History
+from widthtune.search.study import History, distributions
 from widthtune.search.summing_up import sum_up, verified, with_verification_of
 from widthtune.search.unscored import without_scores
 from widthtune.search.workers import in_process, on_executor, own_device
 from widthtune.settings import (
     RECOMMEND,
-    Augmentation,
     Offer,
-    ReadOptions,
     Running,
     Saving,
     Schedule,
@@ -34,7 +33,7 @@ from widthtune.settings import (
 )
 from widthtune.training.hardware import device_name
 from widthtune.training.recipe import training_length
-from widthtune.training.task import Job
+from widthtune.training.start import open_job
 from widthtune.training.trial import Trial
 
 
@@ -47,16 +46,18 @@ class Interrupted(KeyboardInterrupt):
 
 @takes(*RECOMMEND)
 def recommend(
-    model: ModelLike,
-    data: Any,
+    model: Models = None,
+    data: Any = None,
     *,
     executor: Executor | None = None,
     on_trial: Callable[[Trial], None] | None = None,
     progress: Progress = silent,
     **keywords: Any,
 ) -> Recommendation:
-    """Advise on a width, a resolution and a cut. The keywords are the command's flags.
+    """Advise on a model, a width, a resolution and a cut. The keywords are the command's flags.
 
+    `model` is one or a list, and with `pretrained=True` may be left out. With a `checkpoint` that
+    `train` wrote, so may the data.
     Times are seconds, or text with a unit. `epochs`, `optimizer`, `lr` and `batch_size` set the
     full recipe that the advice is for. The same call again resumes the search.
     """
@@ -67,55 +68,60 @@ def recommend(
         raise WidthtuneError("Give only one of workers, scheduler and executor.")
     remote = bool(running.scheduler or executor) and not (running.verify or offer.max_latency)
     here = replace(setup, device=own_device(setup.device, remote))
-    options, augmentation = ReadOptions.among(keywords), Augmentation.among(keywords)
-    job = Job(model, data, here, options, augmentation, progress)
-    place = find_place(job, offer, setup, running, job.check_out(Saving.among(keywords).out))
-    folder, candidates, summary = place.folder, place.candidates, place.images.summary
+    models = listed(model, setup.pretrained, keywords.get("checkpoint"))
+    job = open_job(models[0], data, here, keywords, progress)
+    lineup = Lineup(models, job, offer)
+    place = find_place(lineup, setup, running, job.check_out(Saving.among(keywords).out))
+    folder, summary = place.folder, place.images.summary
 
     earlier = _earlier(place)
     if earlier:
         typed = {key: keywords[key] for key in asdict(schedule) if keywords.get(key) is not None}
         schedule = replace(earlier.schedule, **typed)
-    candidates.costs.load(folder, place.name)
-    training = training_length(schedule, summary.train, setup.pretrained)
+    load_costs(lineup.costs, folder, place.name)
+    training = training_length(schedule, summary.train, job.builder.pretrained)
     # Sizing leaves at least half of the time for trials.
-    space = candidates.space(len(summary.classes), training, (monotonic() + deadline) / 2, progress)
+    spaces = lineup.spaces(len(summary.classes), training, (monotonic() + deadline) / 2)
+    jobs = {name: entry.job for name, entry in lineup.entries.items()}
+
+    def held(result: Recommendation) -> Recommendation:
+        return result.holding(lineup.entries[result.model].given)
+
     with claim(folder, place.key, without_scores, FOLLOWS), ExitStack() as stack:
-        candidates.costs.save(folder, place.name)
-        sampler = PlanSampler(space, sweep=running.sweep)
-        history = History(folder, place.name, running.storage, sampler)
-        search = Search(
-            history, candidates.costs, place.recipe, setup.seed, deadline, progress, on_trial
-        )
+        save_costs(lineup.costs, folder, place.name)
+        sampler = PlanSampler(spaces, sweep=running.sweep)
+        choices = distributions(lineup.cuts, job.builder.pretrained)
+        history = History(folder, place.name, running.storage, sampler, choices)
+        search = Search(history, lineup, place.recipe, setup.seed, deadline, progress, on_trial)
         if (
             earlier
             and earlier.finished
+            and earlier.model in jobs
             and (earlier.schedule, earlier.trials) == (schedule, tuple(history.trials()))
+            and (not lineup.several or jobs.keys() == {trial.model for trial in earlier.trials})
         ):
-            result = replace(earlier, task=job.task)
+            result = replace(earlier, task=jobs[earlier.model].task)
         else:
             if running.workers or running.scheduler:
                 executor = stack.enter_context(dask_client(running.workers, running.scheduler))
             runner = (
-                on_executor(executor, job, place.images, device_name(setup.device))
+                on_executor(executor, jobs, place.images, device_name(setup.device))
                 if executor
-                else in_process(job, place.images)
+                else in_process(jobs, place.images)
             )
             try:
                 finished = search.run(runner)
             except KeyboardInterrupt:
                 if history.trials():
-                    known = sum_up(job, search, candidates, summary, schedule, False)
-                    raise Interrupted(known.holding(model)) from None
+                    raise Interrupted(held(sum_up(search, summary, schedule, False))) from None
                 raise
-            result = sum_up(job, search, candidates, summary, schedule, finished)
-            result = with_verification_of(earlier, result)
-            candidates.costs.save(folder, place.name)
+            result = with_verification_of(earlier, sum_up(search, summary, schedule, finished))
+            save_costs(lineup.costs, folder, place.name)
         result.save(folder / RESULT)
         if running.verify:
-            result = verified(result, job)
+            result = verified(result, jobs[result.model])
             result.save(folder / RESULT)
-    return result.holding(model)
+    return held(result)
 
 
 def _earlier(place: Place) -> Recommendation | None:

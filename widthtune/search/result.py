@@ -1,29 +1,34 @@
 """What a search returns and saves."""
 
 import os
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch import nn
 
 from widthtune.data.images import Summary
 from widthtune.errors import WidthtuneError
 from widthtune.files import replace_file, user_path
-from widthtune.forecast.confidence import Confidence
+from widthtune.forecast.outlook import Confidence
 from widthtune.forecast.space import Budget, Cost
 from widthtune.models.builder import Builder
 from widthtune.models.catalogue import ModelLike, find_family
 from widthtune.models.receptive_field import ReceptiveField
+from widthtune.progress import silent
 from widthtune.records import FORMAT, SETTINGS, plain, read_json, typed, write_json
 from widthtune.search.since import still_there, val_beside, with_changes_noted
-from widthtune.settings import Schedule
+from widthtune.settings import Schedule, Setup
 from widthtune.training.full import train
+from widthtune.training.recipe import Recipe, tuning_sample
 from widthtune.training.saved import Trained
+from widthtune.training.start import open_job
 from widthtune.training.task import Task
-from widthtune.training.trial import Trial
+from widthtune.training.trial import Run, Trial, untouched
 
 RESULT = "result.json"
+_OPTIONS = "choice", "stock", "smaller", "larger", "whole"
 
 
 @dataclass(frozen=True)
@@ -38,7 +43,7 @@ class Option(Cost):
 
 def _from_format_1(record: dict[str, Any]) -> dict[str, Any]:
     """It gave points lost with no interval, and said only in words whether the band applied."""
-    for option in filter(None, map(record.get, ("choice", "stock", "smaller", "larger"))):
+    for option in filter(None, map(record.get, _OPTIONS)):
         option["expected"] = option.get("loss") and -option["loss"]
     reasons = record.get("reasons", ())
     return record | {"band_applies": any(", mean saturation is" in text for text in reasons)}
@@ -68,6 +73,16 @@ class Recommendation:
     whole: Option | None = None  # the best uncut network, if the choice is cut
     kept_layers: tuple[str, ...] | None = None  # those before the cut
     band_applies: bool = False
+    front: tuple[Option, ...] = ()  # the most accurate for each cost, also beyond the budget
+    expected_score: float | None = None  # of the choice after full training, roughly
+    weights: dict[str, str] = field(default_factory=dict)  # each model's, with their licence
+    lr: float | None = None  # for AdamW, if the search found the usual rate too high
+
+    @property
+    def full_schedule(self) -> Schedule:
+        """With the rate that was found, unless the user set one or chose another optimizer."""
+        ours = self.schedule.optimizer == "adamw" and not self.schedule.lr
+        return replace(self.schedule, lr=self.lr) if ours else self.schedule
 
     @property
     def model(self) -> str:
@@ -108,40 +123,51 @@ class Recommendation:
         return self
 
     def _source(self, model: ModelLike | None) -> ModelLike:
-        source = getattr(self, "_model", self.task.model) if model is None else model
+        given = (model, getattr(self, "_model", None), self.task.model)
+        source = next((each for each in given if each is not None), None)
         if source is None:
             raise WidthtuneError(
                 f"{self.task.model_name} was given as a Python object, so pass it again as `model`."
             )
         return source
 
-    def train(self, model: ModelLike | None = None, data: Any = None, **changes: Any) -> Trained:
-        """Train the advised size in full, under this result's folder. Takes `train`'s keywords."""
+    def _settings(self, data: Any) -> dict[str, Any]:
+        """The keywords that open the search's job again."""
         task = self.task
         if data is None and task.data is None:
             raise WidthtuneError(
                 "The data was given as a Python object, so pass it again as `data`."
             )
-        settings: dict[str, Any] = self.choice.axes() | {"seed": self.seed}
-        del settings["model"]
-        settings |= {"val": val_beside(data, task), "pretrained": task.pretrained}
-        settings |= (
-            asdict(task.options) | asdict(task.augmentation) | asdict(self.schedule) | changes
+        start = asdict(task.start) if task.start.checkpoint else {"pretrained": task.pretrained}
+        where = {"data": still_there(task) if data is None else data, "val": val_beside(data, task)}
+        return (
+            start | where | asdict(task.options) | asdict(task.augmentation) | {"seed": self.seed}
         )
-        data = still_there(task) if data is None else data
-        trained = train(self._source(model), data, under=self.directory, **settings)
-        return with_changes_noted(trained, task, self.data)
 
-    def build_model(self, model: ModelLike | None = None) -> nn.Module:
-        """A new model of the advised size. A loaded result needs a Python object passed again."""
-        classes = len(self.data.classes)
-        builder = Builder(
-            find_family(self._source(model), self.task.pretrained),
-            classes,
-            self.channels,
-            self.task.pretrained,
-        )
-        return builder.for_training(self.choice)
+    def train(self, model: ModelLike | None = None, data: Any = None, **changes: Any) -> Trained:
+        """Train the advised size in full, under this result's folder. Takes `train`'s keywords."""
+        schedule = self.schedule if "optimizer" in changes else self.full_schedule
+        settings = self._settings(data) | self.choice.axes() | asdict(schedule) | changes
+        settings["model"] = self._source(model)
+        trained = train(**settings, under=self.directory)
+        return with_changes_noted(trained, self.task, self.data)
+
+    def build_model(self, model: ModelLike | None = None, data: Any = None) -> nn.Module:
+        """A new model of the advised size, with the weights that it inherits.
+
+        Python objects must be passed again: the model to a loaded result, and the data if weights
+        are narrowed.
+        """
+        task, source, choice = self.task, self._source(model), self.choice
+        if not task.start.checkpoint and (choice.width == 1 or not task.pretrained):
+            family = find_family(source, task.pretrained)
+            builder = Builder(family, len(self.data.classes), self.channels, task.pretrained)
+            return builder.for_training(choice)
+        settings = self._settings(data)
+        job = open_job(source, settings.pop("data"), Setup.among(settings), settings, silent)
+        images, cpu = job.decode(choice.resolution, tuning_sample(0)), torch.device("cpu")
+        run = Run(**choice.axes(), recipe=Recipe(0, 0), seed=self.seed)
+        return untouched(job.builder, images, run, cpu).model.train()
 
     def to_dict(self) -> dict[str, Any]:
         headline = {
@@ -173,7 +199,10 @@ class Recommendation:
                 "that search was cut short, run it again."
             )
         record = read_json(path / RESULT if path.is_dir() else path)
-        record["trials"] = [Trial.from_dict(trial) for trial in record.get("trials", [])]
+        name = record.get("task", {}).get("model_name", "")  # unnamed while a search had only one
+        record["trials"] = [Trial.from_dict(trial, name) for trial in record.get("trials", [])]
+        for option in filter(None, map(record.get, _OPTIONS)):
+            option.setdefault("model", name)
         result = typed(cls, _from_format_1(record) if record["format"] == 1 else record)
         folder = path if path.is_dir() else path.parent
         # Only a copy that `save` put elsewhere goes by the folder that it names.

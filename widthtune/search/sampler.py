@@ -1,4 +1,4 @@
-"""The search's plan as an Optuna sampler."""
+"""The search's plan as an Optuna sampler and a pruner."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,10 +8,12 @@ from optuna.distributions import BaseDistribution
 from optuna.trial import FrozenTrial, TrialState
 
 from widthtune.checks import WHOLE
-from widthtune.forecast.decision import choose
-from widthtune.forecast.model import Forecast
-from widthtune.forecast.plan import Next, plan, sweep_plan
+from widthtune.forecast.from_scratch import FromScratch
+from widthtune.forecast.outlook import Next, Outlook, Spaces
+from widthtune.forecast.plan import sweep_plan
 from widthtune.forecast.space import Space
+from widthtune.forecast.tuning.race import Race
+from widthtune.forecast.tuning.shrinking import Shrinking
 from widthtune.models.variant import Variant
 from widthtune.training.trial import Trial
 
@@ -20,36 +22,68 @@ def parameters(item: Next) -> dict[str, Any]:
     return item.variant.axes() | {"cut": item.variant.cut or WHOLE, "steps": item.steps}
 
 
-def recorded(trials: Sequence[FrozenTrial]) -> list[Trial]:
+def recorded(trials: Sequence[FrozenTrial], only_model: str = "") -> list[Trial]:
     records = (trial.user_attrs.get("record") for trial in trials)
-    return [Trial.from_dict(record) for record in records if record]
+    return [Trial.from_dict(record, only_model) for record in records if record]
+
+
+def outlook_for(spaces: Spaces, trials: Sequence[Trial]) -> Outlook:
+    space = next(iter(spaces.values()))
+    if not space.pretrained:
+        return FromScratch(spaces, trials)
+    return (Shrinking if space.originals and not space.budgeted else Race)(spaces, trials)
+
+
+class PlanPruner(optuna.pruners.BasePruner):
+    """Prunes a variant that the forecast puts far behind. Optuna's own pruners compare scores
+    as they are, and early scores rank models wrongly."""
+
+    def prune(self, study: optuna.Study, trial: FrozenTrial) -> bool:
+        assert isinstance(study.sampler, PlanSampler)
+        return study.sampler.outlook(study).behind(recorded([trial])[0].variant)
 
 
 class PlanSampler(optuna.samplers.BaseSampler):
-    """Proposes `width`, `resolution`, `cut` and `steps`, and leaves other parameters to `others`.
+    """Proposes `model`, `width`, `resolution`, `cut` and `steps`, and leaves the rest to `others`.
 
     Once the plan is content, it proposes the advice.
     """
 
     def __init__(
-        self, space: Space, others: optuna.samplers.BaseSampler | None = None, sweep: bool = False
+        self, spaces: Spaces, others: optuna.samplers.BaseSampler | None = None, sweep: bool = False
     ) -> None:
-        self.space, self.sweep = space, sweep
+        self.spaces, self.sweep = spaces, sweep
         self.others = others or optuna.samplers.RandomSampler(0)
         self._proposed: dict[int, Next] = {}
+        self._last: Outlook | None = None
+
+    @property
+    def space(self) -> Space:
+        return next(iter(self.spaces.values()))
 
     def finished(self, study: optuna.Study) -> list[Trial]:
-        return recorded(study.get_trials(deepcopy=False))
+        trials = recorded(study.get_trials(deepcopy=False), next(iter(self.spaces)))
+        return [trial for trial in trials if trial.model in self.spaces]
+
+    def outlook(self, study: optuna.Study) -> Outlook:
+        trials, last = self.finished(study), self._last
+        if not last or last.spaces is not self.spaces or last.trials != trials:
+            last = self._last = outlook_for(self.spaces, trials)
+        return last
 
     def upcoming(self, study: optuna.Study) -> list[Next]:
         """What the plan asks for, less what is running."""
         running = study.get_trials(deepcopy=False, states=[TrialState.RUNNING])
         taken = {self._proposed.get(trial.number) for trial in running}
-        planned = (sweep_plan if self.sweep else plan)(self.space, self.finished(study))
+        if self.sweep:
+            trials = self.finished(study)
+            planned = [item for space in self.spaces.values() for item in sweep_plan(space, trials)]
+        else:
+            planned = self.outlook(study).upcoming()
         return [item for item in planned if item not in taken]
 
     def advice(self, study: optuna.Study) -> Variant:
-        return choose(Forecast(self.space, self.finished(study)))
+        return self.outlook(study).choice()
 
     def proposal(self, study: optuna.Study, number: int) -> Next:
         if number not in self._proposed:

@@ -1,14 +1,13 @@
 """Run the trials that the study asks for, until its plan is content or time is up."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
-from widthtune.forecast.decision import choose
-from widthtune.forecast.model import Forecast
-from widthtune.forecast.plan import Next
+from widthtune.forecast.outlook import Next, Outlook
+from widthtune.models.variant import Variant
 from widthtune.progress import Progress
-from widthtune.search.costs import Costs
+from widthtune.search.lineup import Lineup
 from widthtune.search.study import History
 from widthtune.search.workers import Runner
 from widthtune.training.recipe import Recipe
@@ -16,6 +15,7 @@ from widthtune.training.trial import Run, Trial
 
 # A small network's time is not in its multiplications: time grows about as this power of MACs.
 _TIME_PER_MACS = 0.75
+_STEPS_TO_SCORE = 25  # what a run's passes without training are worth
 
 
 class _OutOfTime(Exception):
@@ -25,57 +25,74 @@ class _OutOfTime(Exception):
 @dataclass(frozen=True)
 class Search:
     history: History
-    costs: Costs
-    recipe: Recipe
+    lineup: Lineup
+    recipe: Recipe  # each run sets its own steps and rate
     seed: int
     deadline: float
     progress: Progress
     on_trial: Callable[[Trial], None] | None
 
-    def forecast(self) -> Forecast:
-        return Forecast(self.history.sampler.space, self.history.trials())
+    def outlook(self) -> Outlook:
+        return self.history.sampler.outlook(self.history.study)
+
+    def dropped_any(self, variants: Iterable[Variant]) -> bool:
+        """Sizing builds few variants, and takes it that a smaller one runs and costs less. Those
+        that turn out not to are dropped from the search."""
+        sampler, lineup = self.history.sampler, self.lineup
+        spaces, wrong = sampler.spaces, set()
+        for variant in variants:
+            candidates, inside = lineup.candidates(variant), spaces[variant.model].variants
+            if not candidates.possible(variant) or (
+                variant in inside and candidates.costs.share(variant) > 1
+            ):
+                wrong.add(variant)
+        sampler.spaces = {name: space.without(wrong) for name, space in spaces.items()}
+        return bool(wrong)
 
     def run(self, runner: Runner) -> bool:
         """Whether the search came to its own end."""
-        sampler = self.history.sampler
         try:
-            while upcoming := sampler.upcoming(self.history.study):
-                # Sizing takes it that a smaller variant costs less, which timings need not.
-                if over := {v for v, _ in upcoming if self.costs.share(v) > 1}:
-                    kept = tuple(v for v in sampler.space.variants if v not in over)
-                    sampler.space = replace(sampler.space, variants=kept)
-                else:
+            while upcoming := self.history.sampler.upcoming(self.history.study):
+                if not self.dropped_any(item.variant for item in upcoming):
                     self._round(runner, upcoming)
         except _OutOfTime:
             return False
         return True
 
-    def _work(self, item: Next) -> float:
-        return item.steps * self.costs.of(item.variant).macs ** _TIME_PER_MACS
+    def _run(self, item: Next) -> Run:
+        variant, space = item.variant, self.history.sampler.spaces[item.variant.model]
+        recipe = replace(self.recipe, steps=item.steps, lr=item.lr or space.lr)
+        probed = () if space.pretrained and item.steps else space.cuts_before(variant.cut)
+        return Run(**variant.axes(), recipe=recipe, seed=self.seed, probed=probed or None)
 
     def _round(self, runner: Runner, waiting: list[Next]) -> None:
-        history, forecast = self.history, self.forecast()
-        space, trials = forecast.space, forecast.evidence.trials
-        number, done = len(trials) + 1, sum(self._work(Next(t.variant, t.steps)) for t in trials)
+        history, outlook = self.history, self.outlook()
+
+        def work(item: Next) -> float:
+            return (item.steps + _STEPS_TO_SCORE) * outlook.macs(item.variant) ** _TIME_PER_MACS
+
+        number = len(outlook.trials) + 1
+        done = sum(work(Next(trial.variant, trial.steps)) for trial in outlook.trials)
         # The time left counts the runs in sight: those planned, and the likeliest answer.
         ahead = set(waiting)
-        if forecast.errors and (choice := choose(forecast)) not in forecast.evidence.trained:
-            ahead.add(Next(choice, waiting[0].steps))
-        total = done + sum(map(self._work, ahead))
+        if outlook.errors and (choice := outlook.choice()) not in outlook.trained:
+            ahead.add(Next(choice, waiting[0].steps or outlook.space.first_steps))
+        total = done + sum(map(work, ahead))
 
         def tick(share: float) -> None:
-            label = f"Searching: trial {number}, {waiting[0].variant.label}"
-            self.progress(label, done + share * self._work(waiting[0]), total)
+            variant = waiting[0].variant
+            name = f"{variant.model} with " * self.lineup.several + variant.label
+            self.progress(
+                f"Searching: trial {number}, {name}", done + share * work(waiting[0]), total
+            )
             if time.monotonic() > self.deadline:
                 raise _OutOfTime
 
         tick(0)
-        asked, runs = [history.ask() for _ in waiting], []
-        for variant, steps in (history.sampler.proposal(history.study, t.number) for t in asked):
-            recipe, probed = replace(self.recipe, steps=steps), space.cuts_before(variant.cut)
-            runs.append(Run(**variant.axes(), recipe=recipe, seed=self.seed, probed=probed or None))
+        asked = [history.ask() for _ in waiting]
+        runs = [self._run(history.sampler.proposal(history.study, t.number)) for t in asked]
         for trial in runner(runs, tick):
-            history.tell(asked.pop(0), trial)
-            done, number = done + self._work(waiting.pop(0)), number + 1
+            trial = history.tell(asked.pop(0), trial)
+            done, number = done + work(waiting.pop(0)), number + 1
             if self.on_trial:
                 self.on_trial(trial)

@@ -4,11 +4,8 @@ from dataclasses import replace
 
 from widthtune.data.summary import Summary
 from widthtune.errors import WidthtuneError
-from widthtune.forecast.confidence import assess
-from widthtune.forecast.decision import best_whole, choose, neighbours
-from widthtune.forecast.reasons import explain
+from widthtune.forecast.outlook import Outlook
 from widthtune.models.variant import Variant
-from widthtune.search.candidates import Candidates
 from widthtune.search.result import Option, Recommendation
 from widthtune.search.search import Search
 from widthtune.settings import Schedule
@@ -18,59 +15,64 @@ from widthtune.training.task import Job
 from widthtune.training.trial import OUT_OF_MEMORY
 
 
-def sum_up(
-    job: Job,
-    search: Search,
-    candidates: Candidates,
-    data: Summary,
-    schedule: Schedule,
-    finished: bool,
-) -> Recommendation:
-    forecast = search.forecast()
-    evidence, choice, finished = (
-        forecast.evidence,
-        choose(forecast),
-        finished and candidates.complete,
-    )
-    if not evidence.variants and any(t.failure == OUT_OF_MEMORY for t in evidence.trials):
+def _settled(search: Search) -> Outlook:
+    """Once every variant that the result names is known to run."""
+    while True:
+        outlook = search.outlook()
+        named = outlook.choice(), *outlook.beside(), *outlook.front()
+        if not search.dropped_any(filter(None, named)):
+            return outlook
+
+
+def sum_up(search: Search, data: Summary, schedule: Schedule, finished: bool) -> Recommendation:
+    search.progress("Measuring latency", 0, 0)
+    lineup, outlook = search.lineup, _settled(search)
+    trials, choice = outlook.trials, outlook.choice()
+    entry, space = lineup.entries[choice.model], outlook.spaces[choice.model]
+    job, candidates = entry.job, entry.candidates
+    if (
+        finished
+        and all(t.failure for t in trials)
+        and any(t.failure == OUT_OF_MEMORY for t in trials)
+    ):
         raise WidthtuneError(
             "Every size ran out of memory, even with a quarter of the batch. Free some memory and "
             "run the same command, or offer smaller --widths or --resolutions."
         )
+    finished = finished and all(each.candidates.complete for each in lineup.entries.values())
 
     def option(variant: Variant) -> Option:
-        cost, trained = candidates.costs.of(variant, timed=True), variant in evidence.trained
-        made = Option(
-            **variant.axes(),
-            params=cost.params,
-            macs=cost.macs,
-            latency=cost.latency or 0,
-            trained=trained,
-        )
-        if variant not in forecast.errors:
+        cost = lineup.cost(variant, timed=True)
+        made = Option(**vars(cost), trained=variant in outlook.trained)
+        if variant not in outlook.errors:
             return made
-        gap = forecast.difference(variant, choice)
-        return replace(
-            made, expected=round(gap.expected, 1), interval=(round(gap.low, 1), round(gap.high, 1))
-        )
+        gap = outlook.difference(variant, choice)
+        interval = round(gap.low, 1), round(gap.high, 1)
+        return replace(made, expected=round(gap.expected, 1), interval=interval)
 
-    job.progress("Measuring latency", 0, 0)
-    whole = best_whole(forecast) if choice.cut else None
-    others = (candidates.stock(), *neighbours(forecast, choice), whole)
+    others = (outlook.original() or candidates.stock(), *outlook.beside())
     stock, smaller, larger, uncut = (option(variant) if variant else None for variant in others)
-    assessment = assess(forecast, finished, candidates.costs.share(choice))
+    assessment = outlook.assess(finished, candidates.costs.share(choice))
+    warnings = lineup.warnings()
+    if job.family.trained and job.trained_on is None and not job.source.val:
+        warnings.append(
+            "If your model was trained on the images that are held out here, its score is "
+            "flattered, and a smaller one may do. Give unseen ones with --val."
+        )
+    doubted = warnings and assessment.confidence == "high"
+    families = (each.job.family for each in lineup.entries.values())
     return Recommendation(
         option(choice),
         stock,
         smaller,
         larger,
-        forecast.mean_saturation(choice),
-        assessment.confidence,
-        (*explain(forecast), *candidates.left_out),
-        assessment.warnings,
+        outlook.mean_saturation(),
+        "medium" if doubted else assessment.confidence,
+        (*outlook.reasons(), *lineup.reasons(choice.model)),
+        (*assessment.warnings, *warnings),
         finished,
-        tuple(evidence.trials),
-        dict(forecast.space.fields),
+        tuple(trials),
+        dict(space.fields),
         job.task,
         data,
         job.builder.channels,
@@ -80,8 +82,12 @@ def sum_up(
         describe(job.device),
         search.history.storage.folder,
         uncut,
-        tuple(sorted(forecast.space.cuts[choice.cut])) if choice.cut else None,
-        evidence.band_applies,
+        tuple(sorted(space.cuts[choice.cut])) if choice.cut else None,
+        outlook.band_applies(),
+        front=tuple(map(option, outlook.front())),
+        expected_score=round(1 - outlook.errors[choice], 3) if outlook.errors else None,
+        weights={family.name: family.weights for family in families if family.weights},
+        lr=outlook.lr(choice.model),
     )
 
 
@@ -90,7 +96,7 @@ def verified(result: Recommendation, job: Job) -> Recommendation:
 
     def train(option: Option) -> Option:
         trained = train_size(
-            job, option.variant, result.schedule, result.seed, None, result.directory
+            job, option.variant, result.full_schedule, result.seed, None, result.directory
         )
         return replace(option, full_accuracy=trained.balanced_accuracy)
 

@@ -3,7 +3,7 @@
 import multiprocessing
 import os
 import pickle
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import wait
 from dataclasses import dataclass, replace
 from functools import cache
@@ -27,9 +27,10 @@ Runner = Callable[[Sequence[Run], Callable[[float], None]], Iterator[Trial]]
 _POLL_SECONDS = 0.5
 
 
-def in_process(job: Job, images: Images) -> Runner:
+def in_process(jobs: Mapping[str, Job], images: Images) -> Runner:
     return lambda runs, tick: (
-        run_trial(job.builder, images, run, job.device, tick) for run in runs
+        run_trial(jobs[run.model].builder, images, run, jobs[run.model].device, tick)
+        for run in runs
     )
 
 
@@ -37,8 +38,7 @@ def in_process(job: Job, images: Images) -> Runner:
 class WorkerInputs:
     """All that a worker needs, so that it reads nothing from our disk."""
 
-    family: bytes
-    channels: int
+    models: dict[str, tuple[bytes, int]]  # each one's family, and the channels that it takes
     pretrained: bool
     images: Images
     device: str | None
@@ -67,11 +67,14 @@ def worker_device(asked: str | None) -> torch.device:
 def work(inputs: WorkerInputs, run: Run) -> Trial:
     device = worker_device(inputs.device)
     classes = len(inputs.images.summary.classes)
-    builder = Builder(pickle.loads(inputs.family), classes, inputs.channels, inputs.pretrained)
+    family, channels = inputs.models[run.model]
+    builder = Builder(pickle.loads(family), classes, channels, inputs.pretrained)
     return run_trial(builder, inputs.images, run, device)
 
 
-def on_executor(executor: Any, job: Job, images: Images, device: str | None) -> Runner:
+def on_executor(
+    executor: Any, jobs: Mapping[str, Job], images: Images, device: str | None
+) -> Runner:
     """`executor` is a concurrent.futures.Executor or a Dask Client. Workers choose their device."""
     is_dask = hasattr(executor, "scatter")
     submit = (executor.get_executor(pure=False) if is_dask else executor).submit
@@ -79,8 +82,9 @@ def on_executor(executor: Any, job: Job, images: Images, device: str | None) -> 
     @cache
     def inputs() -> Any:
         loaded = replace(images, pixels=np.asarray(images.pixels))
-        family = cloudpickle.dumps(job.family)
-        packed = WorkerInputs(family, job.builder.channels, job.task.pretrained, loaded, device)
+        job = next(iter(jobs.values()))
+        models = {n: (cloudpickle.dumps(j.family), j.builder.channels) for n, j in jobs.items()}
+        packed = WorkerInputs(models, job.builder.pretrained, loaded, device)
         if not is_dask:
             return packed
         job.progress("Sending the images to the workers", 0, 0)

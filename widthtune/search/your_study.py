@@ -83,7 +83,8 @@ class SizeSampler(PlanSampler):
         candidates = Candidates(builder, Offer.among(keywords), side, pick_device())
         # The band was measured under our recipe, and says nothing under another.
         space = replace(candidates.space(num_classes, 1), full_convolutions=False)
-        super().__init__(space, others or optuna.samplers.TPESampler(seed=0))
+        self._name = candidates.name
+        super().__init__({self._name: space}, others or optuna.samplers.TPESampler(seed=0))
 
     @property
     def cuts(self) -> list[str]:
@@ -104,9 +105,11 @@ class SizeSampler(PlanSampler):
                 'sampler.cuts), or make the sampler with cuts="none".'
             )
         if "steps" not in params and not space.steps:  # then runs can't be made longer
-            self.space = space = replace(space, steps=space.usual_steps)
+            space = replace(space, steps=space.usual_steps)
+            self.spaces = {self._name: space}
         recipe = Recipe(params.get("steps") or space.steps or 0, 0)
-        run = Run(params["width"], params["resolution"], recipe, 0, cut=cut_name(params.get("cut")))
+        size, cut = (params["width"], params["resolution"]), cut_name(params.get("cut"))
+        run = Run(*size, recipe, 0, cut=cut, model=self._name)
         if ended.state != TrialState.COMPLETE or accuracy is None:
             return Trial(run, recipe, 0, failure=ended.state.name.lower())
         if not 0 <= accuracy <= 1:

@@ -4,8 +4,7 @@ import csv
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from math import isfinite
-from typing import Any, Literal, TypeVar
+from typing import Literal, TypeVar
 
 import numpy as np
 from timm.utils import natural_key
@@ -37,26 +36,6 @@ def settle(given: T | None, saved: T | None, assumed: T) -> tuple[T, Origin]:
     if given is not None:
         return given, "given"
     return (assumed, "assumed") if saved is None else (saved, "saved")
-
-
-def per_channel(name: str, values: Any, channels: int) -> tuple[float, ...]:
-    """A mean or a deviation, from one number or one for each channel."""
-    try:
-        found = np.array(values.split(",") if isinstance(values, str) else values, float)
-        numbers = tuple(np.broadcast_to(found.ravel(), channels).tolist())
-    except (TypeError, ValueError):
-        numbers = ()
-    if not numbers or not all(isfinite(n) and (n > 0 or name == "mean") for n in numbers):
-        raise WidthtuneError(
-            f"{name} must be one number or {channels}, such as 0.5, and std above 0; not "
-            f"{values!r}. Give --{name} so."
-        )
-    if max(numbers) > 5:
-        raise WidthtuneError(
-            f"{name} is for pixels from 0 to 1, so {values!r} is too large. Give --mean and --std "
-            "divided by 255."
-        )
-    return numbers
 
 
 def natural_order(names: Iterable[str]) -> tuple[str, ...]:

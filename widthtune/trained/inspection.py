@@ -20,11 +20,21 @@ from widthtune.records import FORMAT, plain
 from widthtune.saturation.probes import probe_accuracies
 from widthtune.saturation.profile import Profile
 from widthtune.saturation.relevance import Relevance, relevant_eigenspace
-from widthtune.settings import INSPECT, UNSETTLED, Augmentation, Fit, ReadOptions, Setup, takes
+from widthtune.settings import (
+    INSPECT,
+    UNSETTLED,
+    Augmentation,
+    Fit,
+    ReadOptions,
+    Setup,
+    Start,
+    takes,
+)
 from widthtune.trained.diagnosis import State, Verdict, band_for, diagnose
 from widthtune.trained.feeding import Classes, Feeding
 from widthtune.trained.loading import Given, Subject, from_folder, from_weights, to_train_briefly
 from widthtune.trained.misfeeding import misfeeding
+from widthtune.trained.next_step import NextStep, next_step
 from widthtune.training import saved
 from widthtune.training.hardware import seeded
 from widthtune.training.loop import PROFILE_IMAGES, Diverged, Trainer
@@ -50,6 +60,7 @@ class Inspection(Variant):
     feeding: Feeding | None  # None after a short run
     misfed: bool
     notes: tuple[str, ...]
+    next_step: NextStep | None = None
 
     def to_dict(self) -> dict[str, Any]:
         record = plain(self)
@@ -91,8 +102,7 @@ def inspect(
     scale = None if width is None else one_number("width", width, "0.5")
     given = Given(scale, resolution, mean, std, classes)
     path = user_path(checkpoint) if checkpoint else None
-    folder = saved.find(path.parent if path.name == saved.WEIGHTS else path) if path else None
-    card = saved.read_card(folder) if folder else None
+    card = saved.card_of(path) if path else None
     weights = read_checkpoint(path) if path and not card else None
     if card and str(local_path(data)) == card.task.data:  # read it as `train` did
         setup = replace(setup, val=card.task.val) if setup.val is None else setup
@@ -106,7 +116,16 @@ def inspect(
             subject = from_weights(job, given, weights)
         else:
             subject = to_train_briefly(job, given, steps, seed)
-        return _measure(job.family.name, subject, project, probes, progress)
+        found = _measure(job.family.name, subject, project, probes, progress)
+    start = Start(path and str(path), mean, std)
+    step = (
+        None
+        if found.misfed
+        else next_step(
+            found.variant, found.profile, found.state, found.verdict, replace(job.task, start=start)
+        )
+    )
+    return replace(found, next_step=step)
 
 
 def _measure(
@@ -134,7 +153,7 @@ def _measure(
     if misfed:  # its tails may be of the same making
         verdict, diagnosis = "unknown", (misfed,)
     return Inspection(
-        **variant.axes() | {"model": name},
+        **replace(variant, model=name).axes(),
         state=subject.state,
         accuracy=score.accuracy if score else None,
         profile=profile,

@@ -12,7 +12,7 @@ from widthtune.data.preprocess import Preprocess
 from widthtune.errors import WidthtuneError
 from widthtune.models.builder import Builder
 from widthtune.models.catalogue import ModelLike, described_by
-from widthtune.models.checkpoints import Checkpoint, load_weights, some
+from widthtune.models.checkpoints import Checkpoint, load_weights, per_channel, some
 from widthtune.models.receptive_field import ReceptiveField, receptive_fields
 from widthtune.models.variant import Variant
 from widthtune.records import SETTINGS, read_json
@@ -23,7 +23,6 @@ from widthtune.trained.feeding import (
     Origin,
     class_order,
     natural_order,
-    per_channel,
     renumbered,
     settle,
 )
@@ -33,6 +32,7 @@ from widthtune.training.recipe import (
     SAMPLE,
     Recipe,
     full_convolutions,
+    peak_rate,
     sample_sizes,
     short_recipe,
 )
@@ -82,7 +82,11 @@ def to_train_briefly(job: Job, given: Given, steps: int | None, seed: int) -> Su
     variant = given.variant(job.family.resolution)
     sample = job.builder.sample(variant)
     recipe = short_recipe(
-        sample, False, steps, job.task.augmentation.shift, job.task.augmentation.flip
+        peak_rate(sample, False, False),
+        False,
+        steps,
+        job.task.augmentation.shift,
+        job.task.augmentation.flip,
     )
     images = job.decode(variant.resolution, sample_sizes(recipe))
     run = Run(**variant.axes(), recipe=recipe, seed=seed)

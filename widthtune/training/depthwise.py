@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn import functional
+from torch.nn.grad import conv2d_weight
 from torch.overrides import TorchFunctionMode
 
 Pair = tuple[int, int]
@@ -32,7 +33,7 @@ def _weight_gradient(
 ) -> Tensor:
     channels, _, height, width = weight.shape
     if max(height, width) <= _FAST_KERNEL <= min(x.shape[2:]):
-        return torch.nn.grad.conv2d_weight(x, weight.shape, gradient, stride, pad, groups=channels)
+        return conv2d_weight(x, weight.shape, gradient, stride, pad, groups=channels)
     # Each channel of each image becomes a channel of one image, with its gradient as the kernel.
     planes = x.permute(2, 3, 0, 1).reshape(1, *x.shape[2:], -1).permute(0, 3, 1, 2)
     kernels = gradient.reshape(-1, 1, *gradient.shape[2:])
@@ -48,13 +49,13 @@ class _Depthwise(torch.autograd.Function):
     ) -> Tensor:
         output = functional.conv2d(x, weight, bias, stride, pad, groups=len(weight))
         ctx.save_for_backward(x, weight)
-        ctx.geometry = stride, pad
+        ctx.stride, ctx.pad = stride, pad
         return output
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         x, weight = (saved.to(gradient.dtype) for saved in ctx.saved_tensors)
-        given, wanted = (gradient, x, weight, *ctx.geometry), ctx.needs_input_grad
+        given, wanted = (gradient, x, weight, ctx.stride, ctx.pad), ctx.needs_input_grad
         return (
             _input_gradient(*given) if wanted[0] else None,
             _weight_gradient(*given) if wanted[1] else None,
@@ -96,7 +97,7 @@ def _mean(x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
     return total * (total.numel() / x.numel())
 
 
-_FASTER = {functional.conv2d: _convolve, Tensor.mean: _mean}
+_FASTER: dict[Any, Callable[..., Tensor]] = {functional.conv2d: _convolve, Tensor.mean: _mean}
 
 
 class FastDepthwise(TorchFunctionMode):

@@ -15,6 +15,7 @@ from widthtune.training.ridge import fit_classes
 
 FITTED_IMAGES = (1024, 10, 8192)  # at least, for each class, and at most
 STATISTICS_IMAGES = 128
+LEAST_GAIN = 0.03  # for a fit on these few images to replace a classifier that was trained
 FIXED_STRIDE = 4
 MOST_FIXED = 0.25  # of the layers
 
@@ -45,9 +46,15 @@ def fit_classifier(trainer: Trainer) -> None:
             found.append(given[0].flatten(1).cpu())
 
     with layer.register_forward_pre_hook(keep) if layer else nullcontext():
-        trainer.predictions(sample, check=True)
+        before = trainer.predictions(sample, check=True)
     if layer and sum(map(len, found)) == len(sample.rows):
-        fitted = fit_classes(torch.cat(found), torch.from_numpy(sample.labels), classes)
+        features = torch.cat(found)
+        fitted = fit_classes(features, torch.from_numpy(sample.labels), classes)
+        gain = np.mean(fitted(features).argmax(1).numpy() == sample.labels) - np.mean(
+            before == sample.labels
+        )
+        if layer.weight.any() and gain < LEAST_GAIN:
+            return
         layer.weight.data.copy_(fitted.weight.view(layer.weight.shape))
         if layer.bias is not None:
             layer.bias.data.copy_(fitted.bias)
@@ -80,7 +87,7 @@ def adopt_statistics(trainer: Trainer) -> None:
             (square - mean**2).clamp(min=0),
             norm.weight / (norm.running_var + norm.eps).sqrt(),
         )
-        norm.bias += gain * (mean - norm.running_mean)
+        norm.bias.add_(gain * (mean - norm.running_mean))
         norm.weight.copy_(gain * (variance + norm.eps).sqrt())
         norm.running_mean.copy_(mean)
         norm.running_var.copy_(variance)

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from widthtune.checks import cut_name
@@ -24,8 +25,6 @@ from widthtune.records import SETTINGS, claim, folder_name, plain, read_json, ty
 from widthtune.settings import (
     TRAIN,
     UNSETTLED,
-    Augmentation,
-    ReadOptions,
     Saving,
     Schedule,
     Setup,
@@ -38,6 +37,7 @@ from widthtune.training.loop import Diverged, Trainer
 from widthtune.training.memory import out_of_memory
 from widthtune.training.recipe import Recipe, batch_size, full_steps, peak_rate
 from widthtune.training.saved import CARD, Trained, read_card, save
+from widthtune.training.start import open_job
 from widthtune.training.task import Job
 from widthtune.training.trial import Run, make_trainer
 
@@ -50,9 +50,9 @@ OLD_HOLD_OUT = (
 
 @takes(*TRAIN)
 def train(
-    model: ModelLike,
-    data: Any,
-    width: float | str = 1.0,
+    model: ModelLike | None = None,
+    data: Any = None,
+    width: float | str | None = None,
     resolution: int | None = None,
     *,
     cut: str | None = None,
@@ -62,17 +62,17 @@ def train(
 ) -> Trained:
     """Train one size and save it for `load`. The same call again resumes it.
 
+    The size defaults to the model's own, or that of the `checkpoint` to start from.
     Without `out`, the folder is named after the settings, and made `under` another if given.
     """
-    width = one_number("width", width, "0.5")
-    check_width(width)
+    scale = None if width is None else one_number("width", width, "0.5")
+    check_width(1 if scale is None else scale)
     schedule, setup = Schedule.among(keywords), Setup.among(keywords)
-    job = Job(
-        model, data, setup, ReadOptions.among(keywords), Augmentation.among(keywords), progress
-    )
-    resolution = job.family.resolution if resolution is None else resolution
+    job = open_job(model, data, setup, keywords, progress)
+    own = job.family
+    resolution = own.resolution if resolution is None else resolution
     check_resolution(resolution)
-    variant = Variant(float(width), int(resolution), cut=cut_name(cut))
+    variant = Variant(float(scale or own.width), int(resolution), cut=cut_name(cut) or own.cut)
     out = job.check_out(Saving.among(keywords).out)
     return train_size(job, variant, schedule, setup.seed, out, under)
 
@@ -87,17 +87,18 @@ def train_size(
 ) -> Trained:
     task, augmentation = job.task, job.task.augmentation
     model = job.builder.sample(variant)  # a size that can't be built is refused first
-    rate = schedule.lr or peak_rate(model, task.pretrained, True, schedule.optimizer)
-    digest = job.model_digest(model)
-    del model
+    rated = job.weights_or_sample(variant) if task.fine_tunes else model
+    rate = schedule.lr or peak_rate(rated, task.fine_tunes, True, schedule.optimizer)
+    digest = job.model_digest(rated, task.fine_tunes)
+    del model, rated
 
     def plan(format_1: bool) -> tuple[Images, Run]:
         images = job.decode(variant.resolution, format_1=format_1)
         recipe = Recipe(
-            full_steps(schedule, len(images.train.rows), task.pretrained),
+            full_steps(schedule, len(images.train.rows), task.fine_tunes),
             rate,
             schedule.optimizer,
-            batch_size(schedule, task.pretrained),
+            batch_size(schedule, task.fine_tunes),
             augmentation.shift,
             augmentation.flip,
         )
@@ -207,7 +208,8 @@ def _train(job: Job, images: Images, run: Run, folder: Path, held: HeldOut) -> N
         cut=run.cut,
         model=job.task.model_name,
     )
-    save(trained, model, images.fingerprints[images.train.rows], held)
+    seen = images.fingerprints[images.train.rows]
+    save(trained, model, seen if job.trained_on is None else np.append(seen, job.trained_on), held)
 
 
 def _checkpoint(trainer: Trainer, curve: Curve, seconds: float, path: Path) -> None:

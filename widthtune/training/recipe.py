@@ -100,11 +100,16 @@ def peak_rate(
 
 
 def short_recipe(
-    model: nn.Module, pretrained: bool, steps: int | None, shift: float, flip: bool
+    lr: float, pretrained: bool, steps: int | None, shift: float, flip: bool
 ) -> Recipe:
     """Fixed in steps, with a rate that decays fully: the band holds for this recipe only."""
-    rate, size = peak_rate(model, pretrained, full=False), batch_size(Schedule(), pretrained)
-    return Recipe(steps or short_steps(pretrained), rate, "adamw", size, shift, flip)
+    size = batch_size(Schedule(), pretrained)
+    return Recipe(steps or short_steps(pretrained), lr, "adamw", size, shift, flip)
+
+
+def tuning_sample(classes: int) -> tuple[int, int]:
+    """The most training and validation images that a fine-tuning search decodes."""
+    return max(5000, min(10 * classes, 20_000)), max(2000, min(4 * classes, SAMPLE[1]))
 
 
 def sample_sizes(recipe: Recipe) -> tuple[int, int]:

@@ -137,6 +137,12 @@ def find(directory: Path) -> Path | None:
     return cards[0].parent if len(cards) == 1 else None
 
 
+def card_of(path: Path) -> Trained | None:
+    """If a checkpoint is a folder that `train` wrote, or the weights in one."""
+    folder = find(path.parent if path.name == WEIGHTS else path)
+    return read_card(folder) if folder else None
+
+
 def trained_on(directory: Path) -> np.ndarray | None:
     """The fingerprints of its training images. Format 1 has none."""
     if not (path := directory / TRAINED_ON).exists():

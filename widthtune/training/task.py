@@ -1,26 +1,31 @@
 """A model and a data set, checked and brought together, for a search or a full training."""
 
+import copy
 import hashlib
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from torch import nn
 
 from widthtune.data import cache
 from widthtune.data.images import Images, prepare, survey
 from widthtune.data.opening import local_path, open_source
+from widthtune.data.preprocess import Preprocess
 from widthtune.data.tables import EXTENSIONS as TABLES
 from widthtune.errors import WidthtuneError
 from widthtune.files import user_path
 from widthtune.models.builder import Builder
-from widthtune.models.catalogue import ModelLike, find_family
+from widthtune.models.catalogue import Family, ModelLike, find_family
+from widthtune.models.variant import Variant
 from widthtune.progress import Progress
-from widthtune.settings import UNSETTLED, Augmentation, ReadOptions, Setup
+from widthtune.settings import NO_START, UNSETTLED, Augmentation, ReadOptions, Setup, Start
 from widthtune.training.hardware import pick_device
 from widthtune.training.listing import listing_digest
+from widthtune.training.recipe import peak_rate
 
 RUNS = "widthtune-runs"
 
@@ -37,9 +42,14 @@ class Task:
     augmentation: Augmentation
     options: ReadOptions = UNSETTLED
     listing: str | None = None  # a digest of the data as it was; format 1 has none
+    start: Start = NO_START
+
+    @property
+    def fine_tunes(self) -> bool:
+        return self.pretrained or bool(self.start.checkpoint)
 
 
-def _address(data: Any) -> str | None:
+def address(data: Any) -> str | None:
     return (
         str(local_path(data) or str(data).lower()) if isinstance(data, str | os.PathLike) else None
     )
@@ -47,6 +57,10 @@ def _address(data: Any) -> str | None:
 
 class Job:
     """Opens the inputs, cheapest check first. Nothing is decoded until `decode`."""
+
+    # Of the model that it starts from: the images that must not validate, and how it was fed.
+    trained_on: np.ndarray | None = None
+    like: Preprocess | None = None
 
     def __init__(
         self,
@@ -72,25 +86,53 @@ class Job:
             self.family, len({item.label for item in self.source.train}), channels, pretrained
         )
         name = self.family.name
-        address = name if self.family.by_name else None
-        where, listing = (_address(data), _address(val)), listing_digest(self.source)
-        self.task = Task(name, address, *where, pretrained, augmentation, options, listing)
+        named = name if self.family.by_name else None
+        where, listing = (address(data), address(val)), listing_digest(self.source)
+        self.task = Task(name, named, *where, pretrained, augmentation, options, listing)
         self._own = [path for part in (data, val) if (path := local_path(part))]
 
+    def for_model(self, model: ModelLike, name: str | None = None) -> "Job":
+        """Another model on the same data."""
+        job, family = copy.copy(self), find_family(model, self.task.pretrained)
+        job.family = family = replace(family, name=name or family.name)
+        classes, pretrained = self.builder.num_classes, self.builder.pretrained
+        job.builder = Builder(family, classes, self.survey.channels, pretrained)
+        named = family.name if family.by_name else None
+        job.task = replace(self.task, model_name=family.name, model=named)
+        return job
+
+    def start_from(self, family: Family, start: Start) -> None:
+        """`family` holds the user's trained weights."""
+        self.family, self.task = family, replace(self.task, start=start)
+        self.builder = Builder(family, self.builder.num_classes, self.survey.channels, True)
+
+    def weights_or_sample(self, variant: Variant) -> nn.Module:
+        """The model that rates are derived from: with weights, all of them."""
+        if not self.builder.pretrained:
+            return self.builder.sample(variant)
+        if self.family.weights:
+            self.progress(f"Fetching {self.family.weights}", 0, 0)
+        return self.builder.sample(Variant(self.family.width, variant.resolution))
+
+    def short_rate(self, variant: Variant) -> float:
+        return peak_rate(self.weights_or_sample(variant), self.builder.pretrained, full=False)
+
     def decode(self, resolution: int, most: tuple[int, int] | None = None, **how: Any) -> Images:
+        like = self.like if self.like and resolution <= self.family.resolution else None
+        how = {"trained_on": self.trained_on, "like": like} | how
         images = prepare(
             self.source, resolution, self.task.augmentation.fit, most, self.progress, **how
         )
         self.builder.set_classes(len(images.summary.classes))  # one may have had no readable image
         return images
 
-    def model_digest(self, model: nn.Module) -> str:
-        """Changes with the model's code or layers, and with weights that are kept."""
+    def model_digest(self, model: nn.Module, weights: bool) -> str:
+        """Changes with the model's code or layers, and with its `weights`."""
         digest = hashlib.sha256(self.family.code.encode())
         digest.update(re.sub(r"0x[0-9a-f]+", "", repr(model)).encode())
         for name, tensor in model.state_dict().items():
             digest.update(repr((name, tuple(tensor.shape))).encode())
-            if self.task.pretrained:
+            if weights:
                 digest.update(tensor.flatten()[:1024].double().numpy().tobytes())
         return digest.hexdigest()
 

@@ -60,6 +60,11 @@ class Trial:
     macs: int = 0
     failure: str | None = None
     probes: tuple[Probe, ...] = ()
+    pruned: bool = False  # so far behind when it ended that it gets no longer run
+
+    @property
+    def model(self) -> str:
+        return self.run.model
 
     @property
     def width(self) -> float:
@@ -105,7 +110,9 @@ class Trial:
         return size | profile_figures(self.profile) | record
 
     @classmethod
-    def from_dict(cls, record: dict[str, Any]) -> "Trial":
+    def from_dict(cls, record: dict[str, Any], model: str = "") -> "Trial":
+        """`model` is for a record from when a search had only one, and so did not name it."""
+        record = record | {"run": {"model": model} | record.get("run", {})}
         profile = record.get("profile", {}) | {"layers": record.get("layers")}
         return typed(cls, record | {"profile": profile})
 
@@ -119,24 +126,26 @@ def profile_figures(profile: Profile) -> dict[str, Any]:
     }
 
 
-def _untouched(builder: Builder, images: Images, run: Run, device: torch.device) -> Trainer:
-    model = builder.for_training(run)
-    mean, std = images.mean, images.std
-    if builder.pretrained and len(mean) == 3:
-        mean, std = builder.family.normalisation
+def untouched(builder: Builder, images: Images, run: Run, device: torch.device) -> Trainer:
+    mean, std = builder.family.normalisation
+    if not builder.pretrained or len(mean) != len(images.mean):
+        mean, std = images.mean, images.std
+    builder.learn_channels(run.resolution)
     preprocess = images.preprocess(run.resolution, mean, std, builder.channels)
     if builder.pretrained:
         preprocess = replace(preprocess, interpolation=builder.family.interpolation)
-    return Trainer(model, Batches(images, preprocess, device), run.recipe, run.seed)
+    batches = Batches(images, preprocess, device)
+    model = builder.for_training(run, batches.plain(images.train.shuffled(), run.recipe.batch_size))
+    return Trainer(model, batches, run.recipe, run.seed)
 
 
 def make_trainer(builder: Builder, images: Images, run: Run, device: torch.device) -> Trainer:
     """Call it, and use the trainer, inside `seeded`."""
-    trainer = _untouched(builder, images, run, device)
+    trainer = untouched(builder, images, run, device)
     if builder.pretrained:
         fit_classifier(trainer)
         adopt_statistics(trainer)
-        if builder.channels == 3 and run.width == 1:  # otherwise they have been changed
+        if builder.channels == 3 and not builder.narrows(run):  # otherwise they have been changed
             fix_first_layers(trainer.model, trainer.example())
     return trainer
 
@@ -178,7 +187,7 @@ def _attempt(
 ) -> Trial:
     with seeded(run.seed, device):
         if not run.recipe.steps:
-            return _frozen(_untouched(builder, images, run, device), run)
+            return _frozen(untouched(builder, images, run, device), run)
         trainer = make_trainer(builder, images, run, device)
         trainer.train(lambda: on_step(trainer.step / run.recipe.steps))
         return measure(trainer, run, GLANCE_IMAGES if builder.pretrained else PROFILE_IMAGES)
