@@ -142,7 +142,7 @@ def export(
         for file, session, score in zip(files, sessions, scores, strict=True)
     )
     if after and after[0].latency > before.latency:
-        warnings.append("The int8 model is smaller, but on this processor it is not faster.")
+        warnings.append("On this processor, the int8 model is slower than the float32 one.")
     replace_file(path, files[-1])
     given = Session(files[-1]).input
     return Export(
