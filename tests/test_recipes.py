@@ -101,10 +101,16 @@ def in_the_using(names, printed):
     assert "balanced" in names["exported"].metric and Path("evaluation.html").exists()
 
 
+def in_the_narrowing(names, printed):
+    assert count_params(names["small"]) == pytest.approx(count_params(names["model"]) / 4, rel=0.05)
+    assert torch.equal(names["again"].fc.weight, names["small"].fc.weight)
+
+
 CHECKS = {
     "README.md": in_the_readme,
     "api.md": in_the_api,
     "models.md": in_the_models,
+    "narrowing.md": in_the_narrowing,
     "toolkit.md": in_the_toolkit,
     "training.md": in_the_training,
     "using-a-model.md": in_the_using,

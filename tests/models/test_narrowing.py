@@ -224,5 +224,5 @@ def test_refusals(width, batches, message):
 def test_a_model_that_has_diverged_is_refused():
     wide = small()
     wide[3].weight.data[0] = torch.nan
-    with pytest.raises(WidthtuneError, match="3.weight holds NaN"):
+    with pytest.raises(WidthtuneError, match="weight holds NaN"):
         narrow(wide, 0.5, [images(8)])

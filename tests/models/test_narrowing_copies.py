@@ -228,7 +228,7 @@ class Attention(Net):
         return x.unflatten(2, (3, 2, -1))
 
     def forward(self, x):
-        x = self.a(x).flatten(2).transpose(1, 2)
+        x = self.a(x).flatten(2).transpose(1, 2).contiguous()
         q, k, v = self.split(self.qkv(x)).permute(2, 0, 3, 1, 4)
         return self.out(self.attend(q, k, v).transpose(1, 2).flatten(2))
 

@@ -3,10 +3,10 @@
 from collections import Counter
 from math import prod
 
-import torch
 from torch import Tensor
 
 from widthtune.models.axes import Step
+from widthtune.models.narrowing.channels import Channels, Site
 from widthtune.models.narrowing.pairing import Pairing
 from widthtune.models.narrowing.readings import Observed
 from widthtune.models.narrowing.regression import rebuild
@@ -29,41 +29,45 @@ def _temperature(trace: Trace, product: Step) -> float:
     return prod(factors)
 
 
+def _barred(wide: Channels, sites: list[Site], values: Tensor) -> set[int]:
+    """Channels that can't be replaced by mixtures: they pass through something that is not
+    linear, or serve in more than one product."""
+    factors = (
+        ids for site in sites if site.queries is not None for ids in (site.queries, site.read)
+    )
+    uses = Counter(value for ids in factors for value in values[ids].flatten().tolist())
+    return {*values[wide.nonlinear()].tolist(), *(value for value in uses if uses[value] > 1)}
+
+
 def refit_queries(pairing: Pairing, observed: list[Observed], state: dict[str, Tensor]) -> set[int]:
     """Writes the new queries over the kept ones in the wide `state`, where they are linear in it.
     Returns the numbers of the sites where they are."""
-    wide = pairing.wide
+    wide, sites = pairing.wide, pairing.wide.sites[: len(observed)]
     values = wide.channels(products=False)
-    sites = wide.sites[: len(observed)]
-    products = [part for s in sites if s.queries is not None for part in (s.queries, s.read)]
-    uses = Counter(value for part in products for value in values[part].flatten().tolist())
-    barred = {*values[wide.nonlinear()].tolist(), *(value for value, n in uses.items() if n > 1)}
-    holders = (
-        [
-            (state[name].movedim(dim, -1), values[ids.flatten()])
-            for name, widths in wide.state.items()
-            for dim, ids in widths.items()
-        ]
-        if products
-        else []
-    )
-    fitted = set()
-    for number, (site, narrow, seen) in enumerate(
-        zip(sites, pairing.narrow.sites, observed, strict=False)
-    ):
+    barred, fitted = _barred(wide, sites, values), set()
+    axes = [
+        (state[name].movedim(dim, -1), values[ids.flatten()])
+        for name, widths in wide.state.items()
+        for dim, ids in widths.items()
+    ]
+    for site, seen in zip(sites, observed, strict=True):  # the targets of the layers that make them
+        if site.written is not None and site.queries is None:
+            made = values[site.written.flatten()]
+            axes += [(part, made) for part in (seen.mean, seen.outputs) if part is not None]
+    for number, site in enumerate(sites):
         if site.queries is None or barred & set(values[site.queries].flatten().tolist()):
             continue
-        assert seen.reading and site.read is not None and narrow.read is not None
-        ratio = _temperature(wide.trace, site.step) / _temperature(
-            pairing.narrow.trace, narrow.step
-        )
-        holding = [(t, held) for t, held in holders if torch.isin(values[site.queries[0, 0]], held)]
+        narrow, reading = pairing.narrow.sites[number], observed[number].reading
+        assert reading and site.read is not None and narrow.read is not None
+        ratio = _temperature(wide.trace, site.step)
+        ratio /= _temperature(pairing.narrow.trace, narrow.step)
         for head, queries in enumerate(values[site.queries]):
             kept, _ = pairing.places(site.read[head], narrow.read[head])
-            keys = seen.reading.rows[:, head]
+            keys = reading.rows[:, head]
             mixture = ratio * rebuild(keys[:, kept], keys, kept, centred=True)
-            for tensor, held in holding:
-                places = (queries[:, None] == held).int().argmax(1)
-                tensor[..., places[kept]] = tensor[..., places] @ mixture.T
+            for tensor, held in axes:
+                if queries[0] in held:
+                    places = (queries[:, None] == held).int().argmax(1)
+                    tensor[..., places[kept]] = tensor[..., places] @ mixture.T
         fitted.add(number)
     return fitted

@@ -101,7 +101,7 @@ def _plain(model: nn.Module) -> nn.Module:
 
 def inherit(model: nn.Module, wide: nn.Module, pairing: Pairing, sample: Tensor) -> list[str]:
     """Fill `model` from `wide`, which is spoiled. Returns the layers that were not refitted."""
-    observed = observe(wide, pairing.wide, sample)
+    observed = observe(wide, pairing, sample)
     pairing.keep(choose(pairing, observed))
     old, unfitted = state_of(wide), [*pairing.wide.lost]
     fitted = refit_queries(pairing, observed, old)

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from widthtune.models.narrowing.readings import some_rows
+from widthtune.models.narrowing.readings import moments, some_rows
 
 _MOST_GAIN = 4  # a channel that has all but lost its signal is not blown up
 _MOST_STRETCH = 10
@@ -22,18 +22,17 @@ class Filters:
     lengths: Tensor  # that the filters had in the wide network
 
 
-def match_moments(named: dict[str, Any], outputs: Tensor, targets: Tensor) -> None:
-    """Give each channel the mean and the spread that it has in the wide network."""
+def match_moments(named: dict[str, Any], outputs: Tensor, mean: Tensor, variance: Tensor) -> None:
+    """Give the channels of `outputs` the mean and the variance that they have when wide."""
     weight, bias = named["weight"], named["bias"]
-    ours, theirs = (rows.mean(0) * (bias is not None) for rows in (outputs, targets))
-    floor = 1e-8 * targets.square().mean(0) + 1e-12
-    gain = ((targets - theirs).square().mean(0) + floor) / (
-        (outputs - ours).square().mean(0) + floor
-    )
-    gain = gain.sqrt().clamp(1 / _MOST_GAIN, _MOST_GAIN)
+    level, spread = moments(outputs)
+    if bias is None:
+        spread, variance = spread + level**2, variance + mean**2
+    floor = 1e-8 * (variance + mean**2) + 1e-12  # rounding, in a channel that is constant
+    gain = ((variance + floor) / (spread + floor)).sqrt().clamp(1 / _MOST_GAIN, _MOST_GAIN)
     weight *= gain
     if bias is not None:
-        bias.sub_(ours).mul_(gain).add_(theirs)
+        bias.sub_(level).mul_(gain).add_(mean)
 
 
 def restate(named: dict[str, Any], before: Filters | None) -> None:
@@ -44,7 +43,7 @@ def restate(named: dict[str, Any], before: Filters | None) -> None:
         return
     if len(rows := some_rows(named["input"].movedim(1, -1))) < _FEWEST_ROWS:
         return
-    mean = rows.mean(0)
+    mean, variance = moments(rows)
     slope = weight / (named["running_var"] + eps).sqrt()
     bias += slope * (mean - named["running_mean"])
     stretch = torch.ones_like(slope)
@@ -55,5 +54,5 @@ def restate(named: dict[str, Any], before: Filters | None) -> None:
         if before.bias is not None:
             before.bias.mul_(stretch)
     named["running_mean"].copy_(mean * stretch)
-    named["running_var"].copy_((rows - mean).square().mean(0) * stretch**2)
+    named["running_var"].copy_(variance * stretch**2)
     weight.copy_(slope / stretch * (named["running_var"] + eps).sqrt())

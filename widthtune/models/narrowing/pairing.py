@@ -1,6 +1,6 @@
 """Which channel of the wide network each channel of the narrow one inherits from."""
 
-from collections import Counter, defaultdict, deque
+from collections import Counter, defaultdict
 
 import torch
 from torch import Tensor
@@ -23,7 +23,7 @@ class Pairing:
     def keep(self, channels: list[int]) -> None:
         """As many wide channels of each route as `quotas` says, if there are that many."""
         offered = _queues(sorted(channels), [self.routes[channel] for channel in sorted(channels)])
-        sources = [offered[route].popleft() if offered[route] else -1 for route in self._wanted]
+        sources = [offered[route].pop() if offered[route] else -1 for route in self._wanted]
         self._sources = torch.tensor(sources)
 
     def sources(self, narrow: Tensor) -> Tensor:
@@ -36,7 +36,7 @@ class Pairing:
         channels = self.channels[wide.flatten()].tolist()
         offered = _queues([*range(len(channels))], channels)
         wanted = self.sources(narrow.flatten()).tolist()
-        found = [offered[channel].popleft() if offered[channel] else None for channel in wanted]
+        found = [offered[channel].pop() if offered[channel] else None for channel in wanted]
         spare = iter(sorted(place for places in offered.values() for place in places))
         places = [next(spare) if place is None else place for place in found]
         return torch.tensor(places), None not in found
@@ -55,8 +55,9 @@ class Pairing:
         return tensor, paired
 
 
-def _queues(items: list[int], keys: list[int]) -> dict[int, deque[int]]:
-    queues: dict[int, deque[int]] = defaultdict(deque)
-    for item, key in zip(items, keys, strict=True):
+def _queues(items: list[int], keys: list[int]) -> dict[int, list[int]]:
+    """The items under each key, from which `pop` takes the first."""
+    queues = defaultdict(list)
+    for item, key in zip(items[::-1], keys[::-1], strict=True):
         queues[key].append(item)
     return queues

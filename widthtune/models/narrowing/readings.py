@@ -12,6 +12,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from widthtune.flow import tensors
 from widthtune.models.axes import MATMULS, describe
 from widthtune.models.narrowing.channels import Channels, Site
+from widthtune.models.narrowing.pairing import Pairing
 from widthtune.models.narrowing.trace import is_norm, unfused
 
 ROWS = 4096
@@ -31,8 +32,12 @@ class Reading:
 
 @dataclass(frozen=True)
 class Observed:
+    """Of one site. The last three describe its outputs."""
+
     reading: Reading | None
-    outputs: Tensor | None  # observations × channels
+    mean: Tensor
+    variance: Tensor
+    outputs: Tensor | None  # observations × channels, if a channel is read in several places
 
 
 class _Visiting(TorchDispatchMode):
@@ -101,20 +106,29 @@ def bias_of(named: dict[str, Any]) -> Tensor | None:
     return named["self"] if "mat1" in named else named.get("bias")
 
 
-def observe(model: nn.Module, channels: Channels, sample: Tensor) -> list[Observed]:
+def moments(rows: Tensor) -> tuple[Tensor, Tensor]:
+    mean = rows.mean(0)
+    return mean, (rows - mean).square_().mean(0)
+
+
+def observe(model: nn.Module, pairing: Pairing, sample: Tensor) -> list[Observed]:
     """One entry for each site that evaluation mode reaches."""
     seen: list[Observed] = []
 
     def visit(_: int, site: Site, named: dict[str, Any], run: Callable[[], Any]) -> Any:
         result, reading = run(), read(site, named)
-        wanted = is_norm(site.step.op) or (reading and site.queries is None)
-        outputs = output_rows(site, result) if wanted else None
-        if outputs is not None and not outputs.sum().isfinite():
-            raise ValueError(f"layer {site.step.layer} gives NaN or infinite values")
-        seen.append(Observed(reading, outputs))
+        outputs = output_rows(site, result)
+        mean, variance = moments(outputs)
+        several = False
+        if reading and site.read is not None and site.queries is None:
+            if not variance.isfinite().all():
+                raise ValueError(f"layer {site.step.layer} gives NaN or infinite values")
+            distinct = len(pairing.channels[site.read[0]].unique())
+            several = reading.weight[0, 0].numel() > distinct
+        seen.append(Observed(reading, mean, variance, outputs if several else None))
         return result
 
-    visit_layers(model, channels, sample, visit)
+    visit_layers(model, pairing.wide, sample, visit)
     return seen
 
 

@@ -47,39 +47,50 @@ class _Refit:
 
     def visit(self, number: int, site: Site, named: dict[str, Any], run: Callable[[], Any]) -> Any:
         wide, seen = self.pairing.wide.sites[number], self.observed[number]
-        if seen.outputs is None:
-            return run()
-        kept: Tensor | slice = slice(None)
-        if wide.written is not None and site.written is not None:
-            kept = self.pairing.places(wide.written, site.written)[0]
         if is_norm(site.step.op):
-            return self._norm(site, named, run, seen.outputs, kept)
-        new, old = read(site, named), seen.reading
-        assert new and old
-        if len(new.rows) != len(old.rows) or not self._claim(new.weight):
+            return self._norm(site, named, run, self._kept(seen, wide, site))
+        new = read(site, named) if site.queries is None else None
+        if not new or not seen.reading:
             return run()
-        old = replace(old, weight=old.weight.flatten(0, 1)[kept].unflatten(0, new.weight.shape[:2]))
+        if len(new.rows) != len(seen.reading.rows) or not self._claim(new.weight):
+            return run()
+        seen = self._kept(seen, wide, site)
+        assert seen.reading
         bias = bias_of(named) if self._claim(bias_of(named)) else None
-        new = replace(new, centred=bias is not None)
-        repeated = self._mix_channels(wide, site, old, new)
-        if site.step.op == "convolution":
-            patches = (
-                _patches(named, len(new.weight)) if repeated or new.weight.shape[3] > 1 else None
-            )
-        else:
-            patches = new.rows if repeated else None
-        result = _correct(site, new.weight, bias, patches, seen.outputs[:, kept], run)
+        self._mix_channels(wide, site, seen.reading, replace(new, centred=bias is not None))
+        result = run()
+        if seen.outputs is not None and not named.get("transposed"):
+            # Neighbouring places tell more of what was dropped than one place does.
+            patches = _patches(named) if site.step.op == "convolution" else new.rows
+            patches = patches if bias is None else patches - patches.mean(0)
+            errors = (seen.outputs - output_rows(site, result)).chunk(len(new.weight), 1)
+            for group, weight in enumerate(new.weight):
+                weight += ridge(patches[:, group], errors[group]).T.reshape(weight.shape)
+            result = run()
+        if bias is not None:
+            shift = seen.mean - output_rows(site, result).mean(0)
+            bias += shift
+            result += shift.view(-1, *[1] * (result.ndim - 2))
         self.fitted.add(number)
         alone = self._uses[site.step.after[0]] == self._calls[site.step.layer] == 1
         if alone and bias is bias_of(named):
-            self._filters[site.step.after[0]] = Filters(
-                new.weight, bias, old.weight.norm(dim=(2, 3))
-            )
+            lengths = seen.reading.weight.norm(dim=(2, 3))
+            self._filters[site.step.after[0]] = Filters(new.weight, bias, lengths)
         return result
 
-    def _mix_channels(self, wide: Site, site: Site, old: Reading, new: Reading) -> bool:
-        """Fold into the wide weights the best guess of all their inputs from those that are left.
-        Returns whether a channel is read in several places."""
+    def _kept(self, seen: Observed, wide: Site, site: Site) -> Observed:
+        """With only the outputs that the narrow site has."""
+        if wide.written is None or site.written is None:
+            return seen
+        kept, _ = self.pairing.places(wide.written, site.written)
+        if reading := seen.reading:
+            weight = reading.weight.flatten(0, 1)[kept].unflatten(0, (len(reading.weight), -1))
+            reading = replace(reading, weight=weight)
+        outputs = None if seen.outputs is None else seen.outputs[:, kept]
+        return Observed(reading, seen.mean[kept], seen.variance[kept], outputs)
+
+    def _mix_channels(self, wide: Site, site: Site, old: Reading, new: Reading) -> None:
+        """Fold into the wide weights the best guess of all their inputs from those left."""
         assert wide.read is not None and site.read is not None
         for group, (theirs, ours) in enumerate(zip(wide.read, site.read, strict=True)):
             before = by_channel(old, group, self.pairing.channels[theirs])
@@ -88,70 +99,36 @@ class _Refit:
                 sources = self.pairing.sources(ours[after.places[:, 0]])
                 places = torch.searchsorted(before.channels, sources)
                 kept = torch.where(torch.isin(sources, before.channels), places, -1)
-                mixed = rebuild(after.rows, before.rows, kept, new.centred) @ before.weight
+                mixture = rebuild(after.rows, before.rows, kept, new.centred)
+                mixed = torch.einsum("nw,owk->onk", mixture, before.weight)
                 real = after.places >= 0
-                new.weight[group][:, after.places[real]] = mixed.unflatten(2, (real.shape[1], -1))[
-                    :, real
-                ]
-        return after.places.shape[1] > 1
+                mixed = mixed.unflatten(2, (real.shape[1], -1))[:, real]
+                new.weight[group][:, after.places[real]] = mixed
 
     def _norm(
-        self,
-        site: Site,
-        named: dict[str, Any],
-        run: Callable[[], Any],
-        targets: Tensor,
-        kept: Tensor | slice,
+        self, site: Site, named: dict[str, Any], run: Callable[[], Any], seen: Observed
     ) -> Any:
-        result = run()
         if not self._claim(named["weight"]) or named["weight"].ndim != 1:
-            return result
-        if len(outputs := output_rows(site, result)) != len(targets):
-            return result
-        match_moments(named, outputs, targets[:, kept])
+            return run()
+        match_moments(named, output_rows(site, run()), seen.mean, seen.variance)
         result = run()
         alone = self._calls[site.step.layer] == 1
         restate(named, self._filters.get(site.step.before[0]) if alone else None)
         return result
 
 
-def _correct(
-    site: Site,
-    weight: Tensor,
-    bias: Tensor | None,
-    patches: Tensor | None,
-    targets: Tensor,
-    run: Callable[[], Any],
-) -> Any:
-    """Regress what is still wrong on all that each output is computed from, and run the layer."""
-    result = run()
-    if patches is not None:
-        errors = targets - output_rows(site, result)
-        patches = patches if bias is None else patches - patches.mean(0)
-        for group, part in enumerate(errors.chunk(len(weight), 1)):
-            weight[group] += ridge(patches[:, group], part).T.unflatten(1, weight.shape[2:])
-        result = run()
-    if bias is not None:
-        shift = (targets - output_rows(site, result)).mean(0)
-        bias += shift
-        result += shift.view(-1, *[1] * (result.ndim - 2))
-    return result
-
-
-def _patches(named: dict[str, Any], groups: int) -> Tensor | None:
+def _patches(named: dict[str, Any]) -> Tensor:
     """What a convolution's sampled outputs are computed from: observations × groups × inputs."""
-    if named["transposed"]:
-        return None
     kernel = named["weight"].shape[2:]
-    # One number may stand for all axes.
     stride, padding, dilation = (
-        (named[key] * len(kernel))[: len(kernel)] for key in ("stride", "padding", "dilation")
+        (named[key] * len(kernel))[: len(kernel)]  # one number may stand for all axes
+        for key in ("stride", "padding", "dilation")
     )
     patches = functional.pad(named["input"], [pad for pad in padding[::-1] for _ in range(2)])
     for dim, (size, step, gap) in enumerate(zip(kernel, stride, dilation, strict=True)):
         patches = patches.unfold(2 + dim, (size - 1) * gap + 1, step)[..., ::gap]
     rows = some_rows(patches.movedim(1, 1 + len(kernel)), 1 + len(kernel))
-    return rows.reshape(len(rows), groups, -1)
+    return rows.reshape(len(rows), named["groups"], -1)
 
 
 def refit(model: nn.Module, pairing: Pairing, observed: list[Observed], sample: Tensor) -> set[int]:

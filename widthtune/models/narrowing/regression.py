@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+TINY = 1e-30  # keeps channels that are always zero from dividing by it
 _STRENGTH = 2
 _COPY = 0.01  # channels whose difference has under this share of their energy are copies
 
@@ -12,7 +13,7 @@ def ridge(rows: Tensor, errors: Tensor) -> Tensor:
     errors. The penalty is a multiple of the mean square of a row, so it fades as rows are added."""
     few = len(rows) < rows.shape[1]
     gram = rows @ rows.T if few else rows.T @ rows
-    gram.diagonal().add_(gram.trace() * max(_STRENGTH / len(rows), 1e-6) + 1e-30)
+    gram.diagonal().add_(gram.trace() * _STRENGTH / len(rows) + TINY)
     factor = torch.linalg.cholesky(gram)
     if few:
         return rows.T @ torch.cholesky_solve(errors, factor)

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from widthtune.models.narrowing.pairing import Pairing
 from widthtune.models.narrowing.readings import Observed, Reading, by_channel
+from widthtune.models.narrowing.regression import TINY
 
 _NOISE = 1e-6  # added to each channel's variance, as a share of it
 
@@ -22,24 +23,29 @@ class _Regression:
         self.channels = distinct.channels.numpy()
         rows = distinct.rows.double()
         rows = rows - rows.mean(0) if reading.centred else rows
-        covariance = rows.T @ rows / len(rows)
-        covariance.diagonal().mul_(1 + _NOISE).add_(1e-30)
-        effects = distinct.weight.transpose(0, 1).flatten(1)
+        covariance = rows.T @ (rows / len(rows))
+        effects = distinct.weight.transpose(0, 1).flatten(1).double()
         if effects.shape[1] > len(effects):  # as good, and smaller
-            square = (effects @ effects.T).double()
-            square.diagonal().add_(1e-5 * square.diagonal() + 1e-30)
-            effects = torch.linalg.cholesky_ex(square).L
-        cross = covariance @ effects.double()
-        cross /= ((cross * effects).sum() * len(reading.weight) + 1e-30).sqrt()  # an equal say
+            square = effects @ effects.T
+            square.diagonal().mul_(1 + _NOISE).add_(TINY)
+            effects = torch.linalg.cholesky(square)
+        noise = _NOISE * covariance.diagonal() + TINY
+        few = 2 * len(rows) < len(covariance)
+        cross = rows.T @ (rows @ effects / len(rows)) if few else covariance @ effects
+        cross += noise[:, None] * effects
+        covariance.diagonal().add_(noise)
+        cross /= ((cross * effects).sum() * len(reading.weight) + TINY).sqrt()  # layers count alike
         self._covariance, self._cross = covariance.numpy(), cross.numpy()
         self._variances = self._covariance.diagonal().copy()
         self._floor = self._variances * _NOISE / 2
         self._explained = np.square(self._cross).sum(1)
         self._factor, self._fitted = np.empty_like(self._covariance), np.empty_like(self._cross)
-        self._count = 0
+        self._count, self._rank = 0, len(rows)
         self.gains = self._explained / self._variances
 
     def add(self, place: int) -> None:
+        if self._count == self._rank:  # the sample has no more to tell
+            return
         factor, fitted = self._factor[: self._count], self._fitted[: self._count]
         scale = self._variances[place] ** -0.5
         row = (self._covariance[place] - factor[:, place] @ factor) * scale
