@@ -179,6 +179,13 @@ class Twice(nn.Conv2d):
         return super().forward(super().forward(x).relu())
 
 
+class HeadByHead(nn.Module):
+    def forward(self, x):
+        heads = x.flatten(2).unflatten(1, (2, -1)).transpose(0, 1).flatten(0, 1)
+        heads = heads @ (heads.mT @ heads).softmax(1)
+        return heads.unflatten(0, (2, -1)).transpose(0, 1).reshape(x.shape)
+
+
 class Auxiliary(Odd):
     def forward(self, x):
         x = self.first(x)
@@ -190,6 +197,7 @@ class Auxiliary(Odd):
     [
         lambda: Odd(nn.utils.parametrizations.weight_norm(nn.Conv2d(16, 16, 1))),
         lambda: Odd(Running()),
+        lambda: Odd(HeadByHead()),
         lambda: Odd(Twice(16, 16, 1)),
         lambda: Auxiliary(nn.Conv2d(16, 4, 1)),
     ],

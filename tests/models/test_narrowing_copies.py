@@ -84,7 +84,7 @@ class Gated(Net):
 
     def forward(self, x):
         value, gate = self.a(x).chunk(2, 1)
-        return self.out(value * gate.sigmoid())
+        return self.out(torch.cat([value[:0], value * gate.sigmoid()]))
 
     def plan():
         s = copies(8)

@@ -10,7 +10,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from widthtune.flow import module_stack
-from widthtune.models.axes import MATMULS
+from widthtune.models.steps import MATMULS
 
 _HEAVY = {"convolution", *MATMULS}
 

@@ -14,10 +14,11 @@ from widthtune.errors import WidthtuneError, first_line
 from widthtune.flow import Ancestry, Flow, tensors
 from widthtune.limits import memory_limit
 from widthtune.models.attributes import GUESSES, update_attributes
-from widthtune.models.axes import OUTPUT, TABLE, Axes, Couplings, varying_axes
+from widthtune.models.axes import OUTPUT, TABLE, Couplings, varying_axes
 from widthtune.models.initialise import initialise, is_geometric
 from widthtune.models.rehearsal import rehearsal
 from widthtune.models.sizing import Unscalable, Widths
+from widthtune.models.steps import Axes
 
 NARROWEST, WIDEST = 1 / 16, 4.0
 _COPIES = 2  # a model is copied to be scaled, moved or saved

@@ -5,12 +5,12 @@ from math import prod
 
 from torch import Tensor
 
-from widthtune.models.axes import Step
 from widthtune.models.narrowing.channels import Channels, Site
 from widthtune.models.narrowing.pairing import Pairing
 from widthtune.models.narrowing.readings import Observed
 from widthtune.models.narrowing.regression import rebuild
 from widthtune.models.narrowing.trace import Trace
+from widthtune.models.steps import Step
 
 
 def _temperature(trace: Trace, product: Step) -> float:
@@ -31,12 +31,13 @@ def _temperature(trace: Trace, product: Step) -> float:
 
 def _barred(wide: Channels, sites: list[Site], values: Tensor) -> set[int]:
     """Channels that can't be replaced by mixtures: they pass through something that is not
-    linear, or serve in more than one product."""
-    factors = (
-        ids for site in sites if site.queries is not None for ids in (site.queries, site.read)
-    )
-    uses = Counter(value for ids in factors for value in values[ids].flatten().tolist())
-    return {*values[wide.nonlinear()].tolist(), *(value for value in uses if uses[value] > 1)}
+    linear, serve in more than one product, or stand for several rows of a weight."""
+    products = [part for s in sites if s.queries is not None for part in (s.queries, s.read)]
+    barred = set(values[wide.unmixable()].tolist())
+    for parts in (products, *([ids] for widths in wide.state.values() for ids in widths.values())):
+        uses = Counter(value for ids in parts for value in values[ids].flatten().tolist())
+        barred.update(value for value, count in uses.items() if count > 1)
+    return barred
 
 
 def refit_queries(pairing: Pairing, observed: list[Observed], state: dict[str, Tensor]) -> set[int]:

@@ -5,42 +5,20 @@ tensor has `ids`, which broadcast to the tensor and number the channel of every 
 that move data are run on the ids, and those that combine data join them.
 """
 
-import re
 from dataclasses import dataclass
 from math import prod
 
 import torch
 from torch import Tensor
 
-from widthtune.models.axes import MATMULS, REGROUPING, Axes, Step, permutation
+from widthtune.flow import tensors
 from widthtune.models.narrowing.numbering import Numbering, along, compact
-from widthtune.models.narrowing.trace import Trace, is_norm
+from widthtune.models.narrowing.operators import MOVES, SYMMETRIC, is_copy, is_norm, mixed_axes
+from widthtune.models.narrowing.trace import Trace
 from widthtune.models.sizing import Unscalable
+from widthtune.models.steps import MATMULS, REGROUPING, Axes, Step, permutation
 
 Ids = dict[int, Tensor]  # by the position of the width among the tensor's axes
-
-# Whether these are called at all depends on how a tensor lies in memory.
-_COPIES = {"clone", "alias", "detach", "as_strided"}
-_MOVES = REGROUPING | {
-    *("expand", "slice", "select", "split", "split_with_sizes", "unbind", "cat", "stack", "roll"),
-    *("flip", "repeat", "index", "index_select", "unfold", "channel_shuffle", "pixel_shuffle"),
-    *("pixel_unshuffle", "embedding"),
-}
-_ELEMENTWISE = {
-    "copy",
-    "_to_copy",
-    "fill",
-    "zero",
-    "bernoulli",
-    "uniform",
-    "normal",
-    "floor_divide",
-}
-_ELEMENTWISE |= {"_prelu_kernel", "hardswish", "log_sigmoid_forward", "rrelu_with_noise"}
-# These treat all channels alike, whatever their order.
-_SYMMETRIC = {"sum", "mean", "var", "std", "var_mean", "std_mean", "max", "min", "amax", "amin"}
-_SYMMETRIC |= {"linalg_vector_norm", "norm", "_softmax", "_safe_softmax", "_log_softmax"}
-_SYMMETRIC |= {"_weight_norm_interface"}
 
 
 @dataclass(frozen=True)
@@ -70,9 +48,9 @@ class Channels(Numbering):
                     longest = max(len(ids), *twin.shape(twin.state[name]))
                     places = torch.arange(len(ids)) * longest // len(ids)
                 self.mark(ids, places)
-        twins = (step for step in twin.steps if not _is_copy(step, twin))
+        twins = (step for step in twin.steps if not is_copy(step, twin))
         for step in trace.steps:
-            if _is_copy(step, trace):
+            if is_copy(step, trace):
                 (old, *_), (new,) = step.before, step.after
                 self._widths |= {b for a, b in zip(old, new, strict=True) if a in self._widths}
                 self._ids[new] = self._of(old)
@@ -107,7 +85,7 @@ class Channels(Numbering):
         if order := permutation(step.op, step.arguments, len(first)):
             moved = {order.index(dim): ids.permute(order) for dim, ids in self._of(first).items()}
             self._ids[step.after[0]] = moved
-        elif step.op in _MOVES:
+        elif step.op in MOVES:
             self._move(step)
         elif step.op == "convolution":
             self._convolution(step)
@@ -135,9 +113,9 @@ class Channels(Numbering):
             else:
                 _, *rest = step.arguments.items()
                 made = step.func(spread if many else spread[0], **dict(rest))
-            for axes, ids in zip(
-                step.after, made if isinstance(made, list) else [made], strict=True
-            ):
+            for axes, ids in zip(step.after, tensors(made), strict=True):
+                if not ids.numel():
+                    continue
                 ids, widths = compact(ids), self._dims(axes)
                 fixed = [1 if dim in widths else size for dim, size in enumerate(ids.shape)]
                 self.mark(ids, torch.arange(prod(fixed)).view(fixed))
@@ -198,7 +176,7 @@ class Channels(Numbering):
         passing = self._across(self._of(source), [*range(1, len(source))])
         if read is not None and 1 in passing:
             self.join(passing.pop(1), along(read, 1, len(source)))
-            self.fix(read)
+            self.forbid_mixing(read)
         if any(passing):  # a width other than the batch's, so the kernel slides along channels
             self.lost.append(step.layer)
         made = [ids for ids in (written, *(self._of(b).get(0) for b in bias)) if ids is not None]
@@ -216,10 +194,14 @@ class Channels(Numbering):
             )
             queries, read = queries.flatten(0, -2), read.flatten(0, -2)
             if is_layer := last == 1 and not step.live[-1]:
-                self.fix(read)
+                self.forbid_mixing(read)
             self.join(queries, read, product=not is_layer)
-            heads = len(read.unique(dim=0))  # they repeat for each image
-            site = Site(step, read[:heads], site.written, None if is_layer else queries[:heads])
+            both = torch.cat([queries, read], 1)
+            heads = len(both.unique(dim=0))
+            if torch.equal(both, both[:heads].repeat(len(both) // heads, 1)):  # image by image
+                site = Site(step, read[:heads], site.written, None if is_layer else queries[:heads])
+            else:
+                self.lost.append(step.layer)
         operands = [self._across(right, [last - 1]), self._across(left, [last]), *bias]
         self._combine(step, operands, step.after[0])
         self.sites.append(site)
@@ -237,7 +219,7 @@ class Channels(Numbering):
             groups = step.arguments["group"]
             self._grouped(source[1], groups, groups != twin.arguments["group"])
         for ids in source.values():
-            self.fix(ids)
+            self.forbid_mixing(ids)
         self._combine(step, [source, *own], step.after[0])
         self.sites.append(Site(step, written=written))
 
@@ -246,34 +228,13 @@ class Channels(Numbering):
         scaling = step.op in ("mul", "div") and not any(step.before[1:])
         if not scaling and not (step.op == "add" and len(operands) == 2 and all(operands)):
             for ids in (ids for operand in operands for ids in operand.values()):
-                self.fix(ids)
-        if torch.Tag.pointwise not in step.func.tags and step.op not in _ELEMENTWISE:
-            dims = _acts_along(step)
-            if step.op not in _SYMMETRIC and set(dims) & set(operands[0]):
-                self.lost.append(step.layer)
-            operands[0] = self._across(operands[0], dims)
-            if len(step.after[0]) < ndim:
-                left = [dim for dim in range(ndim) if dim not in dims]
-                operands[0] = {
-                    left.index(own): ids.squeeze(dims)
-                    for own, ids in operands[0].items()
-                    if own in left
-                }
+                self.forbid_mixing(ids)
+        dims = mixed_axes(step)
+        if step.op not in SYMMETRIC and set(dims) & set(operands[0]):
+            self.lost.append(step.layer)
+        mixed = self._across(operands[0], dims)
+        if len(step.after[0]) < ndim:
+            left = [dim for dim in range(ndim) if dim not in dims]
+            mixed = {left.index(own): mixed[own].squeeze(dims) for own in mixed if own in left}
         for axes in step.after:
-            self._combine(step, operands, axes)
-
-
-def _is_copy(step: Step, trace: Trace) -> bool:
-    return step.op in _COPIES and trace.shape(step.before[0]) == trace.shape(step.after[0])
-
-
-def _acts_along(step: Step) -> list[int]:
-    """The axes along which an operator mixes its input: all, unless it says otherwise."""
-    every = [*range(len(step.before[0]))]
-    if step.op == "constant_pad_nd":
-        return [every[-1 - side // 2] for side, pad in enumerate(step.arguments["pad"]) if pad]
-    if spatial := re.search(r"(\d)d", step.op):
-        return every[-int(spatial[1]) :]
-    dim = step.arguments.get("dim")
-    dims = [dim] if isinstance(dim, int) else dim
-    return [every[dim] for dim in dims] if dims and every else every
+            self._combine(step, [mixed, *operands[1:]], axes)

@@ -27,7 +27,7 @@ class Numbering:
         self._joins: list[Tensor] = [torch.empty(2, 0, dtype=torch.long)]
         self._products: list[Tensor] = []
         self._marks: list[tuple[Tensor, Tensor]] = []
-        self._nonlinear: list[Tensor] = [torch.empty(0, dtype=torch.long)]
+        self._unmixable: list[Tensor] = [torch.empty(0, dtype=torch.long)]
 
     def new(self, count: int) -> Tensor:
         self.count += count
@@ -53,9 +53,9 @@ class Numbering:
         ids, codes = torch.broadcast_tensors(ids, codes[places])
         self._marks.append((ids.flatten(), codes.flatten()))
 
-    def fix(self, ids: Tensor) -> None:
+    def forbid_mixing(self, ids: Tensor) -> None:
         """Note that something here would not work on a linear mixture of these channels."""
-        self._nonlinear.append(ids.flatten())
+        self._unmixable.append(ids.flatten())
 
     def channels(self, products: bool = True) -> Tensor:
         """For each number, its channel: all that were joined have the same."""
@@ -68,5 +68,5 @@ class Numbering:
         ids, codes = map(torch.cat, zip(*self._marks, strict=True))
         return codes.new_zeros(int(channels.max()) + 1).index_add_(0, channels[ids], codes)
 
-    def nonlinear(self) -> Tensor:
-        return torch.cat(self._nonlinear)
+    def unmixable(self) -> Tensor:
+        return torch.cat(self._unmixable)

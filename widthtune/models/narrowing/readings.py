@@ -10,10 +10,11 @@ from torch import Tensor, nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from widthtune.flow import tensors
-from widthtune.models.axes import MATMULS, describe
 from widthtune.models.narrowing.channels import Channels, Site
+from widthtune.models.narrowing.operators import is_norm
 from widthtune.models.narrowing.pairing import Pairing
-from widthtune.models.narrowing.trace import is_norm, unfused
+from widthtune.models.narrowing.trace import unfused
+from widthtune.models.steps import MATMULS, describe
 
 ROWS = 4096
 _QUERIES = 1024
@@ -80,26 +81,19 @@ def read(site: Site, named: dict[str, Any]) -> Reading | None:
     """A layer's `weight` is a view, so writing to it changes the layer."""
     if site.read is None:
         return None
-    groups = len(site.read)
+    groups, centred = len(site.read), bias_of(named) is not None
     if site.step.op == "convolution":
         weight = named["weight"].flatten(2).unflatten(0, (groups, -1))
         rows = some_rows(named["input"].movedim(1, -1)).unflatten(1, (groups, -1))
-        return Reading(
-            rows,
-            weight.transpose(1, 2) if named["transposed"] else weight,
-            bias_of(named) is not None,
-        )
+        return Reading(rows, weight.transpose(1, 2) if named["transposed"] else weight, centred)
     left, right = tensors(named)[-2:]
     if site.queries is None:
-        return Reading(
-            some_rows(left)[:, None], right.T[None, :, :, None], bias_of(named) is not None
-        )
+        return Reading(some_rows(left)[:, None], right.T[None, :, :, None], centred)
     queries, keys = (
         part.reshape(-1, groups, *part.shape[-2:]).transpose(1, 2) for part in (left, right.mT)
     )
-    return Reading(
-        some_rows(keys, 2), some_rows(queries, 2, _QUERIES).transpose(0, 1)[..., None], True
-    )
+    weight = some_rows(queries, 2, _QUERIES).transpose(0, 1)[..., None]
+    return Reading(some_rows(keys, 2), weight, centred=True)
 
 
 def bias_of(named: dict[str, Any]) -> Tensor | None:

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from widthtune.models.axes import Axes
 from widthtune.models.narrowing.channels import Site
 from widthtune.models.narrowing.norms import Filters, match_moments, restate
+from widthtune.models.narrowing.operators import is_norm
 from widthtune.models.narrowing.pairing import Pairing
 from widthtune.models.narrowing.readings import (
     Observed,
@@ -24,7 +24,7 @@ from widthtune.models.narrowing.readings import (
     visit_layers,
 )
 from widthtune.models.narrowing.regression import rebuild, ridge
-from widthtune.models.narrowing.trace import is_norm
+from widthtune.models.steps import Axes
 
 
 class _Refit:

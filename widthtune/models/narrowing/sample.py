@@ -1,6 +1,6 @@
 """A bounded number of the user's inputs, as one batch."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import torch
@@ -19,19 +19,21 @@ _REMEDY = "Pass a DataLoader, or a list of input batches or of (inputs, labels) 
 
 
 def inputs_of(batches: Iterable[Any]) -> Iterator[Tensor]:
-    """Data is often stored class by class, so what can be shuffled is."""
+    """Data is often stored class by class, so what can be shuffled is, and a long list gives a
+    few inputs of each batch."""
     generator = torch.Generator().manual_seed(0)
+    spread = 0
     if isinstance(batches, Tensor):
         batches = [batches]
-    if isinstance(batches, DataLoader) and isinstance(batches.sampler, SequentialSampler):
+    if type(batches) is DataLoader and isinstance(batches.sampler, SequentialSampler):
         if batches.batch_size:
             options = {"collate_fn": batches.collate_fn, "num_workers": batches.num_workers}
             batches = DataLoader(
                 batches.dataset, batches.batch_size, shuffle=True, generator=generator, **options
             )
-    elif isinstance(batches, Sequence):
-        order = torch.randperm(len(batches), generator=generator).tolist()
-        batches = map(batches.__getitem__, order)
+    elif isinstance(batches, list | tuple):
+        spread = len(batches)
+        batches = [batches[place] for place in torch.randperm(spread, generator=generator)]
     elif not isinstance(batches, Iterable):
         raise WidthtuneError(f"`batches` is a {type(batches).__name__}. {_REMEDY}")
     for batch in batches:
@@ -39,7 +41,7 @@ def inputs_of(batches: Iterable[Any]) -> Iterator[Tensor]:
             raise WidthtuneError(f"A batch is a {type(batch).__name__}, with no inputs. {_REMEDY}")
         inputs = max(found, key=Tensor.dim) if isinstance(batch, Mapping) else found[0]
         if len(inputs):
-            yield inputs.detach()
+            yield inputs.detach()[:: max(1, spread * len(inputs) // MOST_INPUTS)]
 
 
 def first_batch(inputs: Iterator[Tensor]) -> Tensor:

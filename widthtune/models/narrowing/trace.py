@@ -9,11 +9,12 @@ from math import prod
 import torch
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.overrides import BaseTorchFunctionMode
 
-from widthtune.flow import Flow
-from widthtune.models.axes import MATMULS, Axes, Couplings, Step
+from widthtune.models.axes import Couplings
 from widthtune.models.initialise import is_geometric
 from widthtune.models.rehearsal import rehearsal
+from widthtune.models.steps import MATMULS, Axes, Step
 
 
 @dataclass(frozen=True)
@@ -41,24 +42,15 @@ class Trace:
         return total
 
 
-def is_norm(op: str) -> bool:
-    return any(f"{kind}_norm" in op for kind in ("batch", "group", "layer"))
-
-
 def state_of(model: nn.Module) -> dict[str, Tensor]:
     return dict(model.named_parameters()) | dict(model.named_buffers())
-
-
-class _Watched(Flow[None]):
-    def step(self, *_: object) -> None:
-        pass
 
 
 @contextmanager
 def unfused() -> Iterator[None]:
     """Attention as plain matrix products. torch's fused transformer layers stand back for any
     function mode."""
-    with torch.no_grad(), sdpa_kernel(SDPBackend.MATH), _Watched():
+    with torch.no_grad(), sdpa_kernel(SDPBackend.MATH), BaseTorchFunctionMode():
         yield
 
 
