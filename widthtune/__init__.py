@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from widthtune.saturation.projection import Projection, eigenspaces
     from widthtune.saturation.relevance import relevant_eigenspace
     from widthtune.saturation.tracker import SaturationTracker
+    from widthtune.search.elsewhere import write_candidates
     from widthtune.search.recommend import recommend
     from widthtune.search.result import Recommendation
     from widthtune.search.your_study import SizeSampler, record_profile, seed_study
@@ -53,6 +54,7 @@ _HOMES = {
     "scale_width": "models.scaling",
     "seed_study": "search.your_study",
     "train": "training.full",
+    "write_candidates": "search.elsewhere",
 }
 
 __all__ = [
@@ -82,6 +84,7 @@ __all__ = [
     "scale_width",
     "seed_study",
     "train",
+    "write_candidates",
 ]
 
 

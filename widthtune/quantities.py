@@ -10,6 +10,8 @@ from typing import Any
 from widthtune.errors import WidthtuneError
 
 COUNTS = {"": 1, "k": 1e3, "m": 1e6, "g": 1e9, "b": 1e9, "t": 1e12}
+BYTES = {f"{u}{i}b": b**n for n, u in enumerate("kmgt", 1) for i, b in (("", 1e3), ("i", 1024))}
+BYTES |= {unit: BYTES[f"{unit}b"] for unit in "kmgt"}
 SECONDS = {"us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600}
 
 
@@ -67,6 +69,14 @@ def count_text(count: float) -> str:
         if rounded >= size:
             return f"{rounded / size:g} {unit}"
     return f"{rounded:g}"
+
+
+def bytes_text(count: float) -> str:
+    """
+    >>> bytes_text(6_104_000), bytes_text(12)
+    ('6.1 MB', '12 B')
+    """
+    return count_text(count) + ("B" if count >= 999.5 else " B")
 
 
 def seconds_text(seconds: float) -> str:

@@ -12,11 +12,12 @@ from typing import Any, Literal, Self, TypeVar
 
 from widthtune import checks
 from widthtune.checks import Check
-from widthtune.quantities import COUNTS, SECONDS
+from widthtune.quantities import BYTES, COUNTS, SECONDS
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Optimizer = Literal["adamw", "sgd"]
 Fit = Literal["crop", "pad", "stretch"]
+Keyed = bool | Literal["if set"]  # a setting that is newer than some stored searches
 
 BUDGET, IMAGES, FULL, SCALE = "Budget", "Images", "Full training", "Scaling out"
 OWN = "Your own weights"
@@ -28,7 +29,7 @@ class About:
     check: Check | None
     panel: str | None
     typed_as: type  # on the command line
-    keyed: bool  # whether another value makes another search
+    keyed: Keyed  # whether another value makes another search
 
 
 def setting(
@@ -37,7 +38,7 @@ def setting(
     check: Check | None = None,
     panel: str | None = None,
     typed_as: type = str,
-    keyed: bool = False,
+    keyed: Keyed = False,
 ) -> Any:
     return field(default=default, metadata={"about": About(help, check, panel, typed_as, keyed)})
 
@@ -55,7 +56,12 @@ class Settings:
         return cls(**{f.name: keywords[f.name] for f in fields(cls) if f.name in keywords})
 
     def key(self) -> dict[str, Any]:
-        return {f.name: getattr(self, f.name) for f in fields(self) if f.metadata["about"].keyed}
+        return {
+            item.name: getattr(self, item.name)
+            for item in fields(self)
+            if (keyed := item.metadata["about"].keyed)
+            and (keyed is True or getattr(self, item.name) != item.default)
+        }
 
 
 def takes(*records: type[Settings]) -> Callable[[Function], Function]:
@@ -216,13 +222,37 @@ class Offer(Settings):
     )
     max_latency: float | None = setting(
         None,
-        "The longest a batch may take here, such as 5ms.",
+        "The longest a batch may take, such as 5ms.",
         checks.amount(SECONDS, "5ms"),
         BUDGET,
         keyed=True,
     )
     latency_batch: int = setting(
         1, "Images in that batch.", checks.whole_number(1, 4096), BUDGET, int, True
+    )
+    latency_threads: int = setting(
+        1, "CPU threads for it.", checks.whole_number(1, 1024), BUDGET, int, "if set"
+    )
+    runtime: str = setting(
+        "torch",
+        "Where latency is measured: torch or onnx.",
+        checks.one_of("torch", "onnx"),
+        BUDGET,
+        keyed="if set",
+    )
+    latencies: Any = setting(
+        None,
+        "Or a table of latencies from another device: see `widthtune candidates`.",
+        None,
+        BUDGET,
+        Path,
+    )
+    max_memory: float | None = setting(
+        None,
+        "The most that a training step may take, such as 8GB.",
+        checks.amount(BYTES, "8GB"),
+        BUDGET,
+        keyed="if set",
     )
     tolerance: float = setting(
         1.0,
@@ -274,4 +304,5 @@ class Running(Settings):
 UNSETTLED, NO_START = ReadOptions(), Start()
 INSPECT = Setup, ReadOptions, Augmentation
 TRAIN = *INSPECT, Start, Schedule, Saving
+CANDIDATES = Offer, *INSPECT, Start, Saving
 RECOMMEND = Offer, Running, *TRAIN

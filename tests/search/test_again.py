@@ -8,7 +8,7 @@ import pytest
 
 import widthtune
 from widthtune import Recommendation, WidthtuneError
-from widthtune.search import candidates, costs, workers
+from widthtune.search import candidates, costs, timers, workers
 from widthtune.training.trial import Trial
 
 from samples import QUICK, TINY, tiny
@@ -22,21 +22,21 @@ def run(data, model=TINY, **options):
 
 def test_latency_is_measured_once_for_a_search(colours, monkeypatch):
     def timed(slowdown):
-        return lambda model, batch, device: slowdown * 1e-3 * batch.shape[-1] / 32
+        return lambda model, batch, *_: slowdown * 1e-3 * batch.shape[-1] / 32
 
-    monkeypatch.setattr(costs, "measure_latency", timed(1))
+    monkeypatch.setattr(timers, "measure_latency", timed(1))
     first = run(colours, max_latency="2ms")
-    monkeypatch.setattr(costs, "measure_latency", timed(100))
+    monkeypatch.setattr(timers, "measure_latency", timed(100))
     assert run(colours, max_latency="2ms") == first
     (first.directory / "result.json").unlink()  # as if it had been killed at the end
     assert run(colours, max_latency="2ms") == first
 
 
 def test_a_size_that_is_timed_over_the_budget_is_never_run(colours, monkeypatch):
-    def slow_when_narrow(model, batch, device):
+    def slow_when_narrow(model, *_):
         return 1 if model[0].out_channels == 4 else 1e-3
 
-    monkeypatch.setattr(costs, "measure_latency", slow_when_narrow)
+    monkeypatch.setattr(timers, "measure_latency", slow_when_narrow)
     result = run(colours, max_latency="2ms", widths=[0.25, 0.5, 1], resolutions=[16])
     assert result.choice.latency <= 2e-3 and 0.25 not in {trial.width for trial in result.trials}
 

@@ -12,6 +12,7 @@ from widthtune.models.variant import Variant
 from widthtune.saturation.profile import Layer
 from widthtune.search.candidates import Candidates
 from widthtune.search.filling import last_that_fits
+from widthtune.search.timers import timer_for
 from widthtune.settings import Offer
 
 from samples import QUICK, TINY, tiny
@@ -19,7 +20,7 @@ from samples import QUICK, TINY, tiny
 
 def offered(**offer):
     builder = Builder(find_family(TINY), 3)
-    candidates = Candidates(builder, Offer(**offer), 224, torch.device("cpu"))
+    candidates = Candidates(builder, Offer(**offer), 224, timer_for(Offer(), torch.device("cpu")))
     return candidates.space(3, 1).variants, candidates.costs
 
 

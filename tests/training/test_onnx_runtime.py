@@ -33,7 +33,7 @@ def test_any_batch_size_and_only_the_logits():
     for size in (1, 5):
         batch = torch.randn(size, 3, 16, 24)
         torch.testing.assert_close(session(batch), model(batch)["logits"])
-    assert session.latency(batch, seconds=0) > 0
+    assert session.latency(batch) > 0
 
 
 def test_what_tracing_lacks_is_exported_the_other_way_in_silence(capfd):

@@ -11,7 +11,17 @@ from widthtune.cli import options as flag
 from widthtune.cli import using
 from widthtune.cli.options import flags
 from widthtune.cli.output import Stopped, given, show, working
-from widthtune.settings import INSPECT, RECOMMEND, TRAIN, ReadOptions, Setup
+from widthtune.settings import CANDIDATES, INSPECT, RECOMMEND, TRAIN, ReadOptions, Setup
+
+_NOT_FOR_CANDIDATES = (
+    "max_latency",
+    "latency_batch",
+    "latency_threads",
+    "runtime",
+    "latencies",
+    "tolerance",
+    "steps",
+)
 
 app = typer.Typer(
     help="How wide and deep an image model should be, and at what resolution to run it.",
@@ -46,6 +56,23 @@ def recommend(
             _show_recommendation(stopped.result, as_json)
         raise
     _show_recommendation(result, as_json)
+
+
+@app.command()
+@flags(*CANDIDATES, without=_NOT_FOR_CANDIDATES)
+def candidates(
+    model: flag.Models = None,
+    data: Annotated[str | None, Option(help=flag.DATA_HELP)] = None,
+    **keywords: Any,
+) -> None:
+    """Write the sizes to choose from as ONNX files, to time them on another device."""
+    arguments = given(locals())
+    with working() as progress:
+        folder = widthtune.write_candidates(**arguments, progress=progress)
+    print(
+        f"Copy {folder} to the device, and there run `python time_candidates.py`.\n"
+        "Then give its latencies.csv to `widthtune recommend --max-latency ... --latencies`."
+    )
 
 
 @app.command()

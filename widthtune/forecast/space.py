@@ -13,6 +13,8 @@ class Cost(Variant):
     params: int
     macs: int
     latency: float | None  # seconds for one batch; None until it is timed
+    memory: int | None = field(default=None, kw_only=True)  # bytes, of a training step
+    file_size: int | None = field(default=None, kw_only=True)  # bytes
 
 
 @dataclass(frozen=True)
@@ -21,14 +23,26 @@ class Budget:
     macs: float | None = None
     latency: float | None = None  # seconds for a batch of `latency_batch`
     latency_batch: int = 1
+    memory: float | None = None  # bytes, for a training step of `step_batch` images
+    step_batch: int | None = None
+    runtime: str | None = None  # where latency was measured
 
     def __bool__(self) -> bool:
         return bool(self.limits)
 
     @property
     def limits(self) -> dict[str, float]:
-        given = {"params": self.params, "macs": self.macs, "latency": self.latency}
+        given = {
+            "params": self.params,
+            "macs": self.macs,
+            "latency": self.latency,
+            "memory": self.memory,
+        }
         return {name: limit for name, limit in given.items() if limit}
+
+    @property
+    def grows_with_input(self) -> bool:
+        return bool(self.limits.keys() - {"params"})
 
     def share(self, cost: Cost) -> float:
         """How much of its tightest limit is used, by the measures that have been taken."""

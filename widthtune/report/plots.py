@@ -17,7 +17,12 @@ from widthtune.training.curve import Point
 from widthtune.training.trial import Trial
 
 BLUE, GREEN, AMBER, RED = "#3b6fb6", "#2e8b57", "#d99000", "#b3261e"
-_MEASURES = {"macs": "MACs an image", "params": "Parameters", "latency": "Seconds"}
+_MEASURES = {
+    "macs": "MACs an image",
+    "params": "Parameters",
+    "latency": "Seconds",
+    "memory": "Bytes",
+}
 
 
 def _axes(height: float = 3.4) -> tuple[Figure, Axes]:
@@ -89,7 +94,10 @@ def front_plot(result: Recommendation) -> Figure:
     """Against what the budget limits."""
     figure, axes = _axes()
     measure, limit = next(iter(result.budget.limits.items()), ("macs", None))
-    front, level = result.front, result.expected_score or 0
+    front, level = (
+        [option for option in result.front if getattr(option, measure)],
+        result.expected_score or 0,
+    )
     costs = [getattr(option, measure) for option in front]
     scores = [level + (option.expected or 0) / 100 for option in front]
     axes.plot(

@@ -5,11 +5,10 @@ from pathlib import Path
 
 from rich.console import Group, RenderableType
 from rich.padding import Padding
-from rich.table import Table
 
 from widthtune.errors import for_shell
 from widthtune.models.variant import Variant
-from widthtune.quantities import count_text, seconds_text
+from widthtune.quantities import bytes_text, count_text, seconds_text
 from widthtune.report.data import data_lines
 from widthtune.report.profile import Bars
 from widthtune.report.text import Command, bullets, literal, percent, section, table
@@ -22,10 +21,12 @@ NOT_FINAL = (
     "compares the sizes. Used: the share of a layer's width that carries its variance (its "
     "saturation), as a mean over layers."
 )
+_LEFT = "", "Cut", "Idle layers"  # the columns of text
 _LIMITS: dict[str, Callable[[float], str]] = {
     "params": lambda count: f"{count_text(count)} parameters",
     "macs": lambda count: f"{count_text(count)} MACs",
     "latency": seconds_text,
+    "memory": lambda count: f"{bytes_text(count)} for a training step",
 }
 
 
@@ -127,12 +128,13 @@ def _sizes(result: Recommendation, variants: Sequence[Variant]) -> list[list[str
 def option_rows(result: Recommendation) -> list[list[str]]:
     """A heading, then the choice and the variants beside it."""
     heading, *sizes = _sizes(result, [option for _, option in _options(result)])
-    rows = [["", *heading, "Params", "MACs", "Latency", "Expected", "In full"]]
+    rows = [["", *heading, "Params", "MACs", "Latency", "Memory", "File", "Expected", "In full"]]
     for (name, option), size in zip(_options(result), sizes, strict=True):
         costs = (
             count_text(option.params),
             count_text(option.macs),
-            seconds_text(option.latency or 0),
+            seconds_text(option.latency) if option.latency else "-",
+            *(bytes_text(size) if size else "" for size in (option.memory, option.file_size)),
         )
         full = "" if option.full_accuracy is None else percent(option.full_accuracy, 1)
         rows.append([name, *size, *costs, _expected(option, result), full])
@@ -144,7 +146,10 @@ def option_note(result: Recommendation) -> str:
     note = "The most accurate for each cost. " * bool(result.front)
     note += "Over: beyond the budget. " * any(row[0] == "Over" for row in rows)
     note += "Width: as a multiple of the stock model's. " * ("Width" in rows[0])
-    note += f"Latency: a batch of {result.budget.latency_batch} on {result.device}."
+    budget = result.budget
+    runtime = budget.runtime or f"PyTorch on {result.device}"
+    note += f"Latency: a batch of {budget.latency_batch}, by {runtime}."
+    note += f" Memory: a training step of {budget.step_batch} images." * ("Memory" in rows[0])
     if expected := "".join(_expected(option, result) for _, option in _options(result)):
         note += " Expected: points of final accuracy against the advice"
         note += ", with the range that holds four times in five." if "±" in expected else "."
@@ -221,10 +226,29 @@ def commands(result: Recommendation) -> list[str]:
     return [build, f"widthtune train {for_shell('./' * shown.startswith('-') + shown)}"]
 
 
-def _table(rows: list[list[str]], bold: list[bool]) -> Table:
+def _by_model(rows: list[list[str]], bold: list[bool]) -> RenderableType:
+    """Each model's name gets a line of its own, as a column for it would leave no room."""
+    at = rows[0].index("Model")
+    rest = [row[:at] + row[at + 1 :] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*rest, strict=True)]
+    lines, model = [], "Model"
+    for row, cells, strong in zip(rows, rest, [True, *bold], strict=True):
+        if row[at] != model:
+            lines.append(literal(model := row[at], "cyan"))
+        aligned = (
+            cell.ljust(width) if name in _LEFT else cell.rjust(width)
+            for cell, width, name in zip(cells, widths, rest[0], strict=True)
+        )
+        lines.append(literal(" " + " ".join(aligned), "bold" * strong))
+    return Group(*lines)
+
+
+def _table(rows: list[list[str]], bold: list[bool]) -> RenderableType:
+    if "Model" in rows[0]:
+        return _by_model(rows, bold)
     made = table(
         *rows[0],
-        left=[n for n, name in enumerate(rows[0]) if name in ("", "Model", "Cut", "Idle layers")],
+        left=[n for n, name in enumerate(rows[0]) if name in _LEFT],
     )
     for row, strong in zip(rows[1:], bold, strict=True):
         made.add_row(*map(literal, row), style="bold" if strong else None)

@@ -16,11 +16,12 @@ from widthtune.models.scaling import TooLarge, WrongWidth
 from widthtune.models.stages import find_cuts, kept_layers
 from widthtune.models.variant import Variant
 from widthtune.progress import Progress, silent
-from widthtune.quantities import count_text, seconds_text
+from widthtune.quantities import bytes_text, count_text, seconds_text
 from widthtune.search.costs import Costs
 from widthtune.search.filling import Filler
-from widthtune.settings import Offer
-from widthtune.training.recipe import full_convolutions, short_steps
+from widthtune.search.timers import Timer
+from widthtune.settings import Offer, Schedule
+from widthtune.training.recipe import batch_size, full_convolutions, short_steps
 
 WIDTHS = (0.125, 0.25, 0.5, 1.0, 2.0)
 # A budget is a sharp line, so the widths between are worth having.
@@ -39,21 +40,33 @@ def default_resolutions(own: int) -> list[int]:
 
 
 class NothingFits(WidthtuneError):
-    share: float  # of the budget, that the cheapest variant takes
+    share: float = inf  # of the budget, that the cheapest variant takes
 
 
 class Candidates:
     """`side` is the images' own, for a model that takes none of the default resolutions."""
 
     def __init__(
-        self, builder: Builder, offer: Offer, side: int, device: torch.device, several: bool = False
+        self,
+        builder: Builder,
+        offer: Offer,
+        side: int,
+        timer: Timer,
+        several: bool = False,
+        step_batch: int | None = None,
     ) -> None:
         self.builder, self.offer, self.side, self.several = builder, offer, side, several
         self.name, self._own = builder.family.name, builder.family.resolution
         self.budget = Budget(
-            offer.max_params, offer.max_macs, offer.max_latency, offer.latency_batch
+            offer.max_params,
+            offer.max_macs,
+            offer.max_latency,
+            offer.latency_batch,
+            offer.max_memory,
+            batch_size(Schedule(batch_size=step_batch), builder.pretrained),
+            timer.name,
         )
-        self.costs = Costs(builder.for_sizing(), self.budget, device)
+        self.costs = Costs(builder.for_sizing(), self.budget, timer)
         self.widths = list(offer.widths or self._default_widths())
         self.offered = list(offer.resolutions or self._default_resolutions())
         self._refusals: dict[str, dict[str, WidthtuneError]] = {}
@@ -70,10 +83,16 @@ class Candidates:
     def _default_resolutions(self) -> list[int]:
         return default_resolutions(self._own)
 
+    @property
+    def fills_resolutions(self) -> bool:
+        return self.budget.grows_with_input and not (
+            self.offer.resolutions or self.costs.timer.listed
+        )
+
     def recount(self, classes: int) -> None:
         for builder in (self.builder, self.costs.builder):
             builder.set_classes(classes)
-        self.costs.known.clear()
+        self.costs.forget()
 
     def variant(self, width: float, resolution: int, cut: str | None = None) -> Variant:
         return Variant(width, resolution, cut=cut or self.builder.family.cut, model=self.name)
@@ -181,8 +200,8 @@ class Candidates:
     ) -> list[Variant]:
         """Unless the user lists them, widths or else resolutions are added that fill the budget."""
         offer, budget = self.offer, self.budget
-        free_widths = not offer.widths
-        free_sides = not offer.resolutions and bool(budget.macs or budget.latency)
+        free_widths = not (offer.widths or self.costs.timer.listed)
+        free_sides = self.fills_resolutions
         halfway = [side * 3 // 2 for side in self.offered if free_sides and free_widths]
         sides = sorted({*self.offered, *(s for s in halfway if 1.1 * s < self.offered[-1])})
         variants, usable, filler = list[Variant](), [], Filler(self.costs)
@@ -236,13 +255,20 @@ class Candidates:
         return space
 
     def _nothing_fits(self) -> NothingFits:
-        cheapest = min(self.costs.known.values(), key=lambda cost: self.budget.share(cost))
-        cost = self.costs.of(cheapest.variant, timed=True)
+        cheapest = min(
+            [*self.costs.known.values()], key=lambda cost: self.costs.share(cost.variant)
+        )
+        cost = self.costs.of(cheapest.variant, timed=True, memory=True)
+        if not cost.latency:
+            return NothingFits(
+                f"No size that is within the budget is in {self.budget.runtime}. Give `widthtune "
+                "candidates` the same models and sizes as `recommend`, or raise the budget."
+            )
         error = NothingFits(
             f"No size is within the budget. The smallest, {cost.label}, has "
             f"{count_text(cost.params)} parameters and {count_text(cost.macs)} MACs, and takes "
-            f"{seconds_text(cost.latency or 0)}. Raise the budget, offer smaller --widths or "
-            "--resolutions, or choose a smaller model."
+            f"{seconds_text(cost.latency)} to run and {bytes_text(cost.memory or 0)} to train. "
+            "Raise the budget, offer smaller --widths or --resolutions, or choose a smaller model."
         )
         error.share = self.budget.share(cost)
         return error

@@ -37,7 +37,8 @@ class Filler:
 
     def share(self, variant: Variant) -> float | None:
         try:
-            return self.costs.share(variant)
+            used = self.costs.share(variant)
+            return used if used < inf else None  # not in the table of latencies
         except WidthtuneError as error:
             impossible = isinstance(error, WrongWidth | WrongResolution | WrongCut)
             return None if impossible and not isinstance(error, TooLarge) else inf
@@ -51,7 +52,7 @@ class Filler:
             before, its_narrowest = self._last[first.cut]
             guess = before.width * before.resolution / first.resolution
             same_weights = costs.of(narrowest).params == costs.of(its_narrowest).params
-            if same_weights and not (budget.macs or budget.latency):
+            if same_weights and not budget.grows_with_input:
                 widest = replace(before, resolution=first.resolution)
         if not (widest := widest or last_that_fits(rising, "width", self.share, guess)):
             return []

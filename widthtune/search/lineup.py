@@ -13,6 +13,7 @@ from widthtune.models.catalogue import ModelLike
 from widthtune.models.variant import Variant
 from widthtune.search.candidates import Candidates, NothingFits
 from widthtune.search.costs import Costs
+from widthtune.search.timers import Timer
 from widthtune.search.tuning_candidates import TuningCandidates
 from widthtune.settings import Offer
 from widthtune.training.task import Job
@@ -62,7 +63,15 @@ class Entry:
 class Lineup:
     """A model that can't take part is left out. Only if none can is that an error."""
 
-    def __init__(self, models: Sequence[ModelLike], first: Job, offer: Offer) -> None:
+    def __init__(
+        self,
+        models: Sequence[ModelLike],
+        first: Job,
+        offer: Offer,
+        timer: Timer,
+        step_batch: int | None = None,
+    ) -> None:
+        self.timer, self._step_batch = timer, step_batch
         self.entries: dict[str, Entry] = {}
         self.left_out: dict[str, WidthtuneError] = {}
         self.offer, jobs = offer, dict[str, tuple[ModelLike, Job]]()
@@ -81,7 +90,7 @@ class Lineup:
 
     def _candidates(self, job: Job) -> Candidates:
         kind = TuningCandidates if job.builder.pretrained else Candidates
-        return kind(job.builder, self.offer, job.side, job.device, self.several)
+        return kind(job.builder, self.offer, job.side, self.timer, self.several, self._step_batch)
 
     @property
     def first(self) -> Entry:
@@ -106,8 +115,7 @@ class Lineup:
             raise error
         raise WidthtuneError(f"None of the models can take part. As for {name}: {error}") from error
 
-    def spaces(self, classes: int, training: float, deadline: float) -> Spaces:
-        """Weights are fetched only for the models that have a size within the budget."""
+    def sized(self, classes: int, training: float, deadline: float) -> Spaces:
         sized = self.each(lambda e: e.candidates.space(classes, training, deadline, e.job.progress))
         whole = [name for name, space in sized.items() if any(not v.cut for v in space.variants)]
         if whole and self.first.job.builder.pretrained and not self.offer.max_params:
@@ -115,6 +123,11 @@ class Lineup:
             for name in (name for name in sized if name not in whole):
                 self.left_out[name] = NothingFits(name)
                 del self.entries[name]
+        return {name: sized[name] for name in self.entries}
+
+    def spaces(self, classes: int, training: float, deadline: float) -> Spaces:
+        """Weights are fetched only for the models that have a size within the budget."""
+        sized = self.sized(classes, training, deadline)
         # A stored study's choices must not change with the weights that can be fetched today.
         self.cuts = {name: [*space.cuts] for name, space in sized.items()}
         rates = self.each(lambda entry: entry.job.short_rate(entry.candidates.smallest))
@@ -127,8 +140,12 @@ class Lineup:
     def candidates(self, variant: Variant) -> Candidates:
         return self.entries[variant.model].candidates
 
-    def cost(self, variant: Variant, timed: bool = False) -> Cost:
-        return self.candidates(variant).costs.of(variant, timed)
+    def cost(
+        self,
+        variant: Variant,
+    ) -> Cost:
+        """With every measure."""
+        return self.candidates(variant).costs.of(variant, timed=True, memory=True)
 
     def reasons(self, winner: str) -> list[str]:
         too_large = [name for name, e in self.left_out.items() if isinstance(e, NothingFits)]

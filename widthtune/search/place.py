@@ -11,7 +11,7 @@ from widthtune.records import SETTINGS, check_claim, folder_name, plain, read_js
 from widthtune.search.candidates import Candidates
 from widthtune.search.lineup import Entry, Lineup
 from widthtune.search.unscored import without_scores
-from widthtune.settings import Running, Setup
+from widthtune.settings import Offer, Running, Setup
 from widthtune.training.full import OLD_HOLD_OUT
 from widthtune.training.hardware import device_name
 from widthtune.training.recipe import Recipe, sample_sizes, short_recipe, tuning_sample
@@ -74,6 +74,8 @@ def find_place(lineup: Lineup, setup: Setup, running: Running, out: Path | None)
             lineup.entries[whole.name] = replace(entries[0], candidates=whole)
             return old
     key = offer.key() | setup.key() | running.key() | asdict(augmentation)
+    key |= {"latencies": lineup.timer.key} if lineup.timer.key else {}
+    key |= {"step_batch": entries[0].candidates.budget.step_batch} if offer.max_memory else {}
     key |= {"normalisation": job.family.normalisation} if job.family.trained else {}
     side = max(entry.candidates.offered[-1] for entry in entries)
     side = max(side, job.family.resolution * job.family.trained * job.family.known_resolution)
@@ -90,10 +92,14 @@ def _as_in_format_1(
         "widths": tuple(candidates.widths),
         "resolutions": tuple(candidates.offered),
     }
-    key = grid | {"recipe": plain(recipe), "budget": plain(candidates.budget), "seed": seed}
+    budget = dict([*plain(candidates.budget).items()][:4])
+    key = grid | {"recipe": plain(recipe), "budget": budget, "seed": seed}
     key |= {"tolerance": offer.tolerance, "sweep": sweep}
+    key |= {name: value for name, value in offer.key().items() if name not in Offer().key()}
     key |= {"cuts": offer.cuts} if any(offer.cuts or ()) else {}
-    whole = Candidates(job.builder, replace(offer, **grid, cuts=(None,)), job.side, job.device)
+    whole = Candidates(
+        job.builder, replace(offer, **grid, cuts=(None,)), job.side, candidates.costs.timer
+    )
     side = whole.space(classes=2, training=1).resolutions[-1]
     images = job.decode(side, sample_sizes(recipe), format_1=True)
     if not job.source.val:

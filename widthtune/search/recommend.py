@@ -20,6 +20,7 @@ from widthtune.search.sampler import PlanSampler
 from widthtune.search.search import Search
 from widthtune.search.study import History, distributions
 from widthtune.search.summing_up import sum_up, verified, with_verification_of
+from widthtune.search.timers import timer_for
 from widthtune.search.unscored import without_scores
 from widthtune.search.workers import in_process, on_executor, own_device
 from widthtune.settings import (
@@ -70,7 +71,7 @@ def recommend(
     here = replace(setup, device=own_device(setup.device, remote))
     models = listed(model, setup.pretrained, keywords.get("checkpoint"))
     job = open_job(models[0], data, here, keywords, progress)
-    lineup = Lineup(models, job, offer)
+    lineup = Lineup(models, job, offer, timer_for(offer, job.device), schedule.batch_size)
     place = find_place(lineup, setup, running, job.check_out(Saving.among(keywords).out))
     folder, summary = place.folder, place.images.summary
 

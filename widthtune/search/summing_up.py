@@ -42,7 +42,7 @@ def sum_up(search: Search, data: Summary, schedule: Schedule, finished: bool) ->
     finished = finished and all(each.candidates.complete for each in lineup.entries.values())
 
     def option(variant: Variant) -> Option:
-        cost = lineup.cost(variant, timed=True)
+        cost = lineup.cost(variant)
         made = Option(**vars(cost), trained=variant in outlook.trained)
         if variant not in outlook.errors:
             return made

@@ -1,7 +1,7 @@
 """The variants of a model with weights. There are many, so few are built before they are needed."""
 
 from dataclasses import replace
-from math import sqrt
+from math import inf, sqrt
 from time import monotonic
 
 from widthtune.forecast.space import Space
@@ -53,7 +53,7 @@ class TuningCandidates(Candidates):
         self._reference = next(side for side in near if self._narrowest(side))
         variants, filler, budget = list[Variant](), Filler(self.costs), self.budget
         fine = range(self.offered[0], self.offered[-1], FINE_RESOLUTION)
-        filled = not self.offer.resolutions and bool(budget.macs or budget.latency)
+        filled, fitting = self.fills_resolutions, 0.0
         for width in sorted(self.widths, reverse=True):
             progress(f"Sizing {self.name}", 0, 0)
             for cut in cuts:
@@ -66,9 +66,14 @@ class TuningCandidates(Candidates):
                 sides = sorted({*self.offered, *(fine if filled else ())})
                 row = [replace(usual, resolution=side) for side in sides]
                 top: Variant | None = row[-1]
-                if budget:
-                    guess = self._reference / sqrt(self.costs.share(usual))
+                if fitting and cut != cuts[0] and not (budget.memory or self.costs.timer.listed):
+                    # A cut is seldom run, so it is only taken to fit as its MACs do.
+                    top = next((v for v in row[::-1] if self._estimate(v) <= fitting), None)
+                elif budget:
+                    guess = self._reference / sqrt(min(self.costs.share(usual), 1e3))
                     top = last_that_fits(row, "side", filler.share, guess)
+                    used = self.costs.share(top) if top and budget.grows_with_input else inf
+                    fitting = self._estimate(top) / max(used, 0.5) if top else 0
                 if top:
                     lower = (v for v in row if v.side < top.side and v.resolution in self.offered)
                     variants += [*lower, top]

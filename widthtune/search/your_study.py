@@ -18,6 +18,7 @@ from widthtune.search.candidates import Candidates
 from widthtune.search.result import Recommendation
 from widthtune.search.sampler import PlanSampler
 from widthtune.search.study import profile_attributes
+from widthtune.search.timers import timer_for
 from widthtune.settings import Offer, takes
 from widthtune.training.hardware import pick_device
 from widthtune.training.recipe import Recipe
@@ -80,7 +81,8 @@ class SizeSampler(PlanSampler):
             whole("image_size", image_size, 1, 10**5),
             whole("val_images", val_images, 1, 10**9),
         )
-        candidates = Candidates(builder, Offer.among(keywords), side, pick_device())
+        offer = Offer.among(keywords)
+        candidates = Candidates(builder, offer, side, timer_for(offer, pick_device()))
         # The band was measured under our recipe, and says nothing under another.
         space = replace(candidates.space(num_classes, 1), full_convolutions=False)
         self._name = candidates.name

@@ -38,7 +38,6 @@ from widthtune.training.reference import exact_output
 
 CHECKED, CALIBRATED, BATCH_SIZE = 32, 128, 8
 NOTABLE_LOSS = 0.01
-LATENCY_SECONDS = 0.3
 _STRETCHES = (2.3, 3.1), (1.9, 1.4), (0.8, 1.0)  # of the images that check the resizing
 
 
@@ -138,7 +137,7 @@ def export(
         scores, count, notes = _compare(sessions, examples)
         warnings += notes
     before, *after = (
-        Figures(len(file), session.latency(first, LATENCY_SECONDS), score)
+        Figures(len(file), session.latency(first), score)
         for file, session, score in zip(files, sessions, scores, strict=True)
     )
     if after and after[0].latency > before.latency:

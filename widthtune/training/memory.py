@@ -41,21 +41,26 @@ def enough_memory(what: str, remedy: str) -> Iterator[None]:
         ) from error
 
 
-def check_memory(model: nn.Module, probe: torch.Tensor, batch_size: int) -> None:
-    """Raise MemoryError if a step on the CPU can't fit. The system would kill us instead."""
+def step_memory(model: nn.Module, probe: torch.Tensor, batch_size: int) -> tuple[int, int]:
+    """The bytes that a training step needs in float32, and those of them that any batch needs."""
     kept: dict[int, int] = {}
 
     def note(tensor: torch.Tensor) -> torch.Tensor:
         kept[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
         return tensor.detach()
 
-    with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
+    with torch.enable_grad(), torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
         model.eval()(probe)
     weights = sum(kept.pop(p.untyped_storage().data_ptr(), p.nbytes) for p in model.parameters())
     # Gradients and Adam's two moments; and half as much again for activations' gradients.
-    needed = 4 * weights + 1.5 * sum(kept.values()) * batch_size / len(probe)
+    return round(4 * weights + 1.5 * sum(kept.values()) * batch_size / len(probe)), 4 * weights
+
+
+def check_memory(model: nn.Module, probe: torch.Tensor, batch_size: int) -> None:
+    """Raise MemoryError if a step on the CPU can't fit. The system would kill us instead."""
+    needed, fixed = step_memory(model, probe, batch_size)
     if needed > (limit := memory_limit()):
         raise MemoryError(
-            f"a step needs about {needed / 1e9:.3g} GB ({4 * weights / 1e9:.3g} GB at any batch "
+            f"a step needs about {needed / 1e9:.3g} GB ({fixed / 1e9:.3g} GB at any batch "
             f"size), and there are {limit / 1e9:.3g} GB here"
         )

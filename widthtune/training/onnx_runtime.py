@@ -3,7 +3,6 @@
 import io
 import os
 import sys
-import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
@@ -16,13 +15,13 @@ from torch import Tensor, nn
 
 from widthtune.errors import WidthtuneError, first_line
 from widthtune.flow import logits_of
+from widthtune.models.cost import steady_seconds
 from widthtune.training.hardware import seeded
 from widthtune.training.reference import exact_output
 
 INPUT, OUTPUT, BATCH = "input", "logits", "batch"
 OPSET = 18
 TOLERANCE = 1e-4  # of the largest output, or of 1 if that is more
-LATENCY_SECONDS, LATENCY_RUNS, WARM_UP_RUNS = 0.1, 7, 2
 
 
 def runtime() -> Any:
@@ -56,21 +55,9 @@ class Session:
     def _feed(self, batch: Tensor) -> dict[str, np.ndarray]:
         return {self.input.name: batch.contiguous().numpy()}
 
-    def latency(self, batch: Tensor, seconds: float = LATENCY_SECONDS) -> float:
-        """Seconds for one batch, as if nothing else were running.
-
-        On one thread the clock is that thread's, which stands still while others have the core
-        (on Windows it is too coarse). The lower quartile leaves out runs that lost their caches.
-        """
-        own = self.threads == 1 and sys.platform != "win32"
-        clock, feed = time.thread_time if own else time.perf_counter, self._feed(batch)
-        for _ in range(WARM_UP_RUNS):
-            self._session.run(None, feed)
-        marks = [clock()]
-        while len(marks) <= LATENCY_RUNS or marks[-1] - marks[0] < seconds:
-            self._session.run(None, feed)
-            marks.append(clock())
-        return float(np.quantile(np.diff(marks), 0.25))
+    def latency(self, batch: Tensor) -> float:
+        feed = self._feed(batch)
+        return steady_seconds(lambda: self._session.run(None, feed), self.threads == 1)
 
 
 class _Logits(nn.Module):
