@@ -185,6 +185,20 @@ class Flattened(Net):
         return {"a": (s, None), "b": (t, flat), "out": (None, t)}
 
 
+class Unfolded(Net):
+    def layers(self, c):
+        return {"a": conv(3, c), "b": nn.Conv1d(4 * c, 4 * c, 1), "out": conv(c, 5)}
+
+    def forward(self, x):
+        patches = self.b(functional.unfold(self.a(x).tanh(), 2))
+        return self.out(functional.fold(patches, 8, 2).tanh())
+
+    def plan():
+        s, t = copies(8), copies(8)
+        read, written = ((4 * part[:, None] + torch.arange(4)).flatten() for part in (s, t))
+        return {"a": (s, None), "b": (written, read), "out": (None, t)}
+
+
 class UNet(Net):
     def layers(self, c):
         return {
@@ -297,7 +311,7 @@ def widened(kind):
 KINDS = [
     *(Residual, Concatenated, Gated, Depthwise, Grouped, WholeGroups, GroupNormed, Shuffled),
     *(Excited, Flattened, UNet, LayerNormed, Attention, ScaledAfterwards, WholeHeads),
-    TorchAttention,
+    *(TorchAttention, Unfolded),
 ]
 
 

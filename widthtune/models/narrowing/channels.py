@@ -87,6 +87,8 @@ class Channels(Numbering):
             self._ids[step.after[0]] = moved
         elif step.op in MOVES:
             self._move(step)
+        elif step.op in ("im2col", "col2im"):
+            self._patches(step)
         elif step.op == "convolution":
             self._convolution(step)
         elif step.op in MATMULS:
@@ -148,6 +150,17 @@ class Channels(Numbering):
             for dim in set(dims) - {own}:
                 mixed[own] = self.merge(mixed[own], dim)
         return mixed
+
+    def _patches(self, step: Step) -> None:
+        """`unfold` spreads each channel over the places of a patch, and `fold` gathers them."""
+        (source,), (axes,) = step.before, step.after
+        known = self._across(self._of(source), [*range(2, len(source))])
+        if 1 in known:
+            ids, size = known.pop(1).flatten(1), self.trace.sizes[axes[1]]
+            ids = ids.repeat_interleave(max(1, size // ids.shape[1]), 1).unflatten(1, (size, -1))
+            self._ids[axes] = {1: self.merge(ids, 2).view(len(ids), size, *[1] * (len(axes) - 2))}
+        if known:
+            self.lost.append(step.layer)
 
     def _grouped(self, ids: Tensor, groups: int, dropped: bool) -> Tensor:
         """Either whole groups are `dropped`, or each keeps equally many channels."""
