@@ -32,9 +32,11 @@ def _temperature(trace: Trace, product: Step) -> float:
 def _barred(wide: Channels, sites: list[Site], values: Tensor) -> set[int]:
     """Channels that can't be replaced by mixtures: they pass through something that is not
     linear, serve in more than one product, or stand for several rows of a weight."""
-    products = [part for s in sites if s.queries is not None for part in (s.queries, s.read)]
+    pairs = ((site.queries, site.read) for site in sites if site.queries is not None)
+    products = [ids for pair in pairs for ids in pair if ids is not None]
     barred = set(values[wide.unmixable()].tolist())
-    for parts in (products, *([ids] for widths in wide.state.values() for ids in widths.values())):
+    weights = [[ids] for widths in wide.state.values() for ids in widths.values()]
+    for parts in (products, *weights):
         uses = Counter(value for ids in parts for value in values[ids].flatten().tolist())
         barred.update(value for value, count in uses.items() if count > 1)
     return barred

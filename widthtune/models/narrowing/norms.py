@@ -22,8 +22,11 @@ class Filters:
     lengths: Tensor  # that the filters had in the wide network
 
 
-def match_moments(named: dict[str, Any], outputs: Tensor, mean: Tensor, variance: Tensor) -> None:
-    """Give the channels of `outputs` the mean and the variance that they have when wide."""
+def match_moments(
+    named: dict[str, Any], outputs: Tensor, mean: Tensor, variance: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Give the channels of `outputs` the mean and the variance that they have when wide.
+    Returns the factor and the shift by which the outputs change."""
     weight, bias = named["weight"], named["bias"]
     level, spread = moments(outputs)
     if bias is None:
@@ -31,8 +34,10 @@ def match_moments(named: dict[str, Any], outputs: Tensor, mean: Tensor, variance
     floor = 1e-8 * (variance + mean**2) + 1e-12  # rounding, in a channel that is constant
     gain = ((variance + floor) / (spread + floor)).sqrt().clamp(1 / _MOST_GAIN, _MOST_GAIN)
     weight *= gain
-    if bias is not None:
-        bias.sub_(level).mul_(gain).add_(mean)
+    if bias is None:
+        return gain, torch.zeros_like(gain)
+    bias.mul_(gain).add_(shift := mean - level * gain)
+    return gain, shift
 
 
 def restate(named: dict[str, Any], before: Filters | None) -> None:

@@ -2,9 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from math import prod
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -18,6 +20,7 @@ from widthtune.models.steps import MATMULS, describe
 
 ROWS = 4096
 _QUERIES = 1024
+_PART = 1 << 19  # numbers
 
 Visitor = Callable[[int, Site, dict[str, Any], Callable[[], Any]], Any]
 
@@ -53,7 +56,20 @@ class _Visiting(TorchDispatchMode):
         number, site = next(self.sites, (0, None))
         if site is None or site.step.op.removeprefix("add") != op.removeprefix("add"):
             raise ValueError("the layers that it runs depend on the input")
-        return self.visit(number, site, named, lambda: func(*args, **(kwargs or {})))
+        run = partial(_in_parts, func) if op == "convolution" else func
+        return self.visit(number, site, named, lambda: run(*args, **(kwargs or {})))
+
+
+def _in_parts(convolution: Callable[..., Tensor], batch: Tensor, *rest: Any) -> Tensor:
+    """On the whole sample it would make several large copies, whose pages cost more to map than
+    the products take. NumPy asks for huge pages."""
+    if batch.numel() <= _PART or not batch.is_contiguous():
+        return convolution(batch, *rest)
+    size, first = max(1, _PART // batch[0].numel()), convolution(batch[:1], *rest).numpy()
+    whole = torch.from_numpy(np.empty_like(first, shape=(len(batch), *first.shape[1:])))
+    for part, output in zip(batch.split(size), whole.split(size), strict=True):
+        output.copy_(convolution(part, *rest))
+    return whole
 
 
 def visit_layers(model: nn.Module, channels: Channels, sample: Tensor, visit: Visitor) -> None:
@@ -71,10 +87,14 @@ def some_rows(values: Tensor, channel_axes: int = 1, most: int = ROWS) -> Tensor
     return values[torch.unravel_index(chosen, places)]
 
 
-def output_rows(site: Site, result: Any) -> Tensor:
+def channels_last(site: Site, result: Any) -> Tensor:
+    """A view of a site's output."""
     output = tensors(result)[0]
-    last = site.step.op in MATMULS or "layer" in site.step.op
-    return some_rows((output if last else output.movedim(1, -1))[None])
+    return output if site.step.op in MATMULS or "layer" in site.step.op else output.movedim(1, -1)
+
+
+def output_rows(site: Site, result: Any) -> Tensor:
+    return some_rows(channels_last(site, result)[None])
 
 
 def read(site: Site, named: dict[str, Any]) -> Reading | None:

@@ -18,6 +18,7 @@ from widthtune.models.narrowing.readings import (
     Reading,
     bias_of,
     by_channel,
+    channels_last,
     output_rows,
     read,
     some_rows,
@@ -70,7 +71,7 @@ class _Refit:
         if bias is not None:
             shift = seen.mean - output_rows(site, result).mean(0)
             bias += shift
-            result += shift.view(-1, *[1] * (result.ndim - 2))
+            channels_last(site, result).add_(shift)
         self.fitted.add(number)
         alone = self._uses[site.step.after[0]] == self._calls[site.step.layer] == 1
         if alone and bias is bias_of(named):
@@ -110,8 +111,9 @@ class _Refit:
     ) -> Any:
         if not self._claim(named["weight"]) or named["weight"].ndim != 1:
             return run()
-        match_moments(named, output_rows(site, run()), seen.mean, seen.variance)
         result = run()
+        gain, shift = match_moments(named, output_rows(site, result), seen.mean, seen.variance)
+        channels_last(site, result).mul_(gain).add_(shift)
         alone = self._calls[site.step.layer] == 1
         restate(named, self._filters.get(site.step.before[0]) if alone else None)
         return result

@@ -8,13 +8,19 @@ _STRENGTH = 2
 _COPY = 0.01  # channels whose difference has under this share of their energy are copies
 
 
+def gram(rows: Tensor) -> Tensor:
+    """`rows.T @ rows`. NumPy sees that it is symmetric, and does half the work."""
+    values = rows.numpy()
+    return torch.from_numpy(values.T @ values)
+
+
 def ridge(rows: Tensor, errors: Tensor) -> Tensor:
     """The change of coefficients, columns of `rows` × columns of `errors`, that explains the
     errors. The penalty is a multiple of the mean square of a row, so it fades as rows are added."""
     few = len(rows) < rows.shape[1]
-    gram = rows @ rows.T if few else rows.T @ rows
-    gram.diagonal().add_(gram.trace() * _STRENGTH / len(rows) + TINY)
-    factor = torch.linalg.cholesky(gram)
+    square = gram(rows.T if few else rows)
+    square.diagonal().add_(square.trace() * _STRENGTH / len(rows) + TINY)
+    factor = torch.linalg.cholesky(square)
     if few:
         return rows.T @ torch.cholesky_solve(errors, factor)
     return torch.cholesky_solve(rows.T @ errors, factor)

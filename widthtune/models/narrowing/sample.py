@@ -13,7 +13,7 @@ from widthtune.models.narrowing.trace import Trace
 
 FEWEST_INPUTS, MOST_INPUTS = 128, 512
 _MACS = 75e9  # cheap networks get more than the fewest, up to this much work
-_LARGEST_ACTIVATION = 1 << 27  # numbers, for the whole sample
+_LARGEST_ACTIVATION = 1 << 26  # numbers, for the whole sample
 _MOST_SKIPPED = 64
 _REMEDY = "Pass a DataLoader, or a list of input batches or of (inputs, labels) pairs."
 
@@ -27,7 +27,10 @@ def inputs_of(batches: Iterable[Any]) -> Iterator[Tensor]:
         batches = [batches]
     if type(batches) is DataLoader and isinstance(batches.sampler, SequentialSampler):
         if batches.batch_size:
-            options = {"collate_fn": batches.collate_fn, "num_workers": batches.num_workers}
+            options: dict[str, Any] = {
+                "collate_fn": batches.collate_fn,
+                "num_workers": batches.num_workers,
+            }
             batches = DataLoader(
                 batches.dataset, batches.batch_size, shuffle=True, generator=generator, **options
             )

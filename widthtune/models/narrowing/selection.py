@@ -9,7 +9,7 @@ from torch import Tensor
 
 from widthtune.models.narrowing.pairing import Pairing
 from widthtune.models.narrowing.readings import Observed, Reading, by_channel
-from widthtune.models.narrowing.regression import TINY
+from widthtune.models.narrowing.regression import TINY, gram
 
 _NOISE = 1e-6  # added to each channel's variance, as a share of it
 
@@ -23,10 +23,10 @@ class _Regression:
         self.channels = distinct.channels.numpy()
         rows = distinct.rows.double()
         rows = rows - rows.mean(0) if reading.centred else rows
-        covariance = rows.T @ (rows / len(rows))
-        effects = distinct.weight.transpose(0, 1).flatten(1).double()
+        covariance = gram(rows).div_(len(rows))
+        effects = distinct.weight.transpose(0, 1).flatten(1).detach().double()
         if effects.shape[1] > len(effects):  # as good, and smaller
-            square = effects @ effects.T
+            square = gram(effects.T)
             square.diagonal().mul_(1 + _NOISE).add_(TINY)
             effects = torch.linalg.cholesky(square)
         noise = _NOISE * covariance.diagonal() + TINY
