@@ -35,3 +35,12 @@ def tiny(num_classes=10):
         channels = width
     pool = nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Dropout(0.1)
     return nn.Sequential(*layers, *pool, nn.Linear(channels, num_classes))
+
+
+def tinted(count=96, size=(16, 16), seed=0):
+    """Noisy images, with how much red and green each has: from 0 to 1."""
+    rng = np.random.default_rng(seed)
+    tints = rng.random((count, 2))
+    pixels = rng.integers(0, 100, (count, *size, 3))
+    pixels[..., :2] += (150 * tints[:, None, None]).astype(int)
+    return pixels.astype(np.uint8), tints

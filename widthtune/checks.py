@@ -2,17 +2,22 @@
 
 import re
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from functools import partial
+from itertools import pairwise
 from numbers import Real
 from typing import Any
 
 from widthtune.errors import WidthtuneError
 from widthtune.quantities import numbers, quantity, whole
+from widthtune.shapes import LARGEST, SMALLEST, Size, compact, same_shape, side_of, size_text
 
 Check = Callable[[str, Any], Any]
 
 WHOLE = "none"  # among --cuts
 MOST_LISTED = 32
+_SIDES = range(SMALLEST, LARGEST + 1)
+_TIMES = r"\s*[x×]\s*"
 
 
 def whole_number(least: int, most: int) -> Check:
@@ -55,8 +60,34 @@ def widths(name: str, value: Any) -> tuple[float, ...]:
     return _few(name, numbers(name, value, "0.25,0.5,1"))
 
 
-def resolutions(name: str, value: Any) -> tuple[int, ...]:
-    return _few(name, [int(n) if n.is_integer() else n for n in numbers(name, value, "64,128")])
+def resolution(value: Any) -> Size:
+    """From a number, a pair of height and width, or text such as `128` or `32x256`."""
+    sides = [*value] if isinstance(value, Iterable) else [value]
+    if isinstance(value, str):
+        sides = re.split(_TIMES, value.lower().replace("px", "").strip())
+    with suppress(ValueError, TypeError, OverflowError):
+        if len(sides) in (1, 2) and all(float(side) in _SIDES for side in sides):
+            return compact((int(float(sides[0])), int(float(sides[-1]))))
+    raise WidthtuneError(
+        f"A resolution is a whole number of pixels from {SMALLEST} to {LARGEST}, or a height and "
+        f"a width such as 32x256; not {value!r}."
+    )
+
+
+def resolutions(name: str, value: Any) -> tuple[Size, ...]:
+    """The smallest first. A search decodes the images once, so all must have one shape."""
+    items = value if isinstance(value, Iterable) else [value]
+    if isinstance(value, str):
+        items = re.findall(r"[^,;\s]+", re.sub(_TIMES, "x", value.lower().replace("px", "")))
+    sizes = _few(name, sorted(set(map(resolution, items)), key=side_of))
+    for size, larger in pairwise(sizes):
+        if not same_shape(size, sizes[-1]) or side_of(size) == side_of(larger):
+            raise WidthtuneError(
+                f"{size_text(size)} and {size_text(sizes[-1])} differ in shape, and one search "
+                f"compares sizes of one shape. Give {name} such as 16x128,32x256, and run a search "
+                "for each shape."
+            )
+    return sizes
 
 
 def cut_name(value: Any) -> str | None:

@@ -178,14 +178,18 @@ def logits_of(model: nn.Module, classes: int | None = None) -> Callable[[Tensor]
     """
     places: dict[bool, int] = {}
 
+    def columns(output: Tensor) -> Tensor:
+        """A model of one number often squeezes its output."""
+        return output.reshape(-1, 1) if output.ndim < 2 else output
+
     def logits(batch: Tensor) -> Tensor:
         if model.training in places:
-            return tensors(model(batch))[places[model.training]]
+            return columns(tensors(model(batch))[places[model.training]])
         with Ancestry() as ancestry:
             output = model(batch)
         found, ids = ancestry.logits(output, classes), [*map(id, tensors(output))]
         places[model.training] = ids.index(id(found))
-        return found
+        return columns(found)
 
     return logits
 

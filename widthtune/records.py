@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from filelock import FileLock, Timeout
-from pydantic import TypeAdapter, ValidationError
+from pydantic import AliasChoices, Field, TypeAdapter, ValidationError
 
 from widthtune.errors import WidthtuneError, first_line
 from widthtune.files import replace_file, writing
@@ -21,6 +21,8 @@ FORMAT = 2
 SETTINGS = "settings.json"
 _RESULTS = (".json", ".safetensors")
 _PROGRESS = (".journal", ".pt")
+# What a `score` is called in files from when there were only classes.
+ONCE_BALANCED_ACCURACY = Field(validation_alias=AliasChoices("score", "balanced_accuracy"))
 
 _adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
 

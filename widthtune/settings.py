@@ -13,6 +13,7 @@ from typing import Any, Literal, Self, TypeVar
 from widthtune import checks
 from widthtune.checks import Check
 from widthtune.quantities import BYTES, COUNTS, SECONDS
+from widthtune.shapes import Size
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Optimizer = Literal["adamw", "sgd"]
@@ -93,8 +94,8 @@ class ReadOptions(Settings):
 
     label: str | None = setting(
         None,
-        "The table's column of labels, a,b,c for a column per class, or `folder` for the "
-        "folders' names.",
+        "The table's column of labels; a,b,c for a column for each class, tag or number; or "
+        "`folder` for the folders' names.",
         panel=IMAGES,
     )
     group: str | None = setting(
@@ -103,24 +104,30 @@ class ReadOptions(Settings):
         panel=IMAGES,
     )
     encoding: str | None = setting(None, "The table's encoding, such as cp1252.", panel=IMAGES)
-    target: str | None = setting(None, "What a label is: class, tags or number.", panel=IMAGES)
+    target: str | None = setting(
+        None, "What a label is: class, tags or number. Default: as it looks.", panel=IMAGES
+    )
 
 
 @dataclass(frozen=True)
 class Augmentation(Settings):
     fit: Fit = setting(
         "crop",
-        "How images become square: crop, pad or stretch.",
+        "How images take the input's shape: crop, pad or stretch.",
         checks.one_of("crop", "pad", "stretch"),
         IMAGES,
     )
-    flip: bool = setting(
-        True, "Mirror images in training. Wrong for text and digits.", None, IMAGES, bool
+    flip: bool | None = setting(
+        None,
+        "Mirror images in training. Wrong for text and digits. Default: on, but off for numbers.",
+        None,
+        IMAGES,
+        bool,
     )
     shift: float = setting(
         0.125,
-        "Move images by up to this share of their side.",
-        checks.up_to(0.5, "a share of the side"),
+        "Move images by up to this share of their short side.",
+        checks.up_to(0.5, "a share of the short side"),
         IMAGES,
         float,
     )
@@ -200,8 +207,12 @@ class Offer(Settings):
     widths: tuple[float, ...] | None = setting(
         None, "Such as 0.25,0.5,1. Default: 1/8 to 2.", checks.widths, keyed=True
     )
-    resolutions: tuple[int, ...] | None = setting(
-        None, "Such as 64,128. Default: 32 px to the model's own.", checks.resolutions, keyed=True
+    resolutions: tuple[Size, ...] | None = setting(
+        None,
+        "Such as 64,128, or height x width: 16x128,32x256. Default: 32 px to the model's own, in "
+        "a shape that suits the images.",
+        checks.resolutions,
+        keyed=True,
     )
     cuts: tuple[str | None, ...] | None = setting(
         None,
@@ -256,8 +267,9 @@ class Offer(Settings):
     )
     tolerance: float = setting(
         1.0,
-        "With no limit set: points to give up for a cheaper size.",
-        checks.up_to(100, "in points of accuracy"),
+        "With no limit set: points to give up for a cheaper size. A point is a hundredth of "
+        "accuracy, mean average precision or R².",
+        checks.up_to(100, "in points, or hundredths of the score"),
         BUDGET,
         float,
         True,

@@ -108,7 +108,7 @@ def train(job):
         "cpu_seconds": round(time.process_time() - start, 1),
         "processor": processor(),
         "rung_accuracies": " ".join(f"{share:.3f}" for share in curve),
-        "probes": " ".join(f"{p.cut or ''}={p.balanced_accuracy:.4f}" for p in trial.probes),
+        "probes": " ".join(f"{p.cut or ''}={p.score:.4f}" for p in trial.probes),
         "layers": " ".join(f"{x.name}={x.dimension}/{x.width}" for x in trial.layers),
     }
 

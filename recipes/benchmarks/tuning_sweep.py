@@ -131,7 +131,7 @@ def train(job):
         "cpu_seconds": round(seconds, 1),
         "processor": processor(),
         "rung_accuracies": " ".join(f"{share:.3f}" for share in curve),
-        "probes": " ".join(f"{p.cut}={p.balanced_accuracy:.4f}" for p in trial.probes),
+        "probes": " ".join(f"{p.cut}={p.score:.4f}" for p in trial.probes),
         "saturations": " ".join(f"{100 * layer.saturation:.0f}" for layer in trial.layers),
     }
 

@@ -7,7 +7,6 @@ import pytest
 import torch
 from trees import lay, read, said, sheet
 
-import widthtune
 from widthtune import WidthtuneError
 from widthtune.data.batches import Batches
 from widthtune.data.images import prepare
@@ -17,8 +16,6 @@ from widthtune.data.tables.amounts import read_amounts
 from widthtune.records import typed
 from widthtune.report.data import data_report
 from widthtune.report.text import as_text
-
-from samples import tiny
 
 NAN = np.nan
 NAMES = ["cat", "dog", "owl"]
@@ -303,8 +300,3 @@ def test_a_split_and_a_sample_keep_groups_and_proportions(seed):
     assert len(part.train.rows) == 160
     assert part.train.labels[:, 0].mean() == pytest.approx(whole.train.labels[:, 0].mean(), rel=0.2)
     assert (part.train.labels.any(0) == whole.train.labels.any(0)).all()
-
-
-def test_training_refuses_them_for_now():
-    with pytest.raises(WidthtuneError, match="can't train on those yet"):
-        widthtune.train(tiny, (PIXELS[:30], AMOUNTS))

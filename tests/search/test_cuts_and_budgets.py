@@ -5,6 +5,7 @@ import torch
 
 import widthtune
 from widthtune import Profile, Recommendation, WidthtuneError
+from widthtune.data.survey import Survey
 from widthtune.models.builder import Builder
 from widthtune.models.catalogue import find_family
 from widthtune.models.cost import count_params
@@ -20,7 +21,9 @@ from samples import QUICK, TINY, tiny
 
 def offered(**offer):
     builder = Builder(find_family(TINY), 3)
-    candidates = Candidates(builder, Offer(**offer), 224, timer_for(Offer(), torch.device("cpu")))
+    candidates = Candidates(
+        builder, Offer(**offer), Survey.of_size(224), timer_for(Offer(), torch.device("cpu"))
+    )
     return candidates.space(3, 1).variants, candidates.costs
 
 

@@ -22,7 +22,12 @@ Models = Annotated[
 ]
 Data = Annotated[str, Option(help=DATA_HELP)]
 Width = Annotated[str | None, Option(help="Such as 0.5 or 1/4. Default: 1.")]
-Resolution = Annotated[int | None, Option(help="In pixels. Default: the model's own.")]
+Resolution = Annotated[
+    str | None,
+    Option(
+        help="Such as 128, or height x width: 32x256. Default: the model's own, shaped to suit."
+    ),
+]
 Cut = Annotated[
     str | None, Option(help="End the network after this module, such as layer3. Default: whole.")
 ]
@@ -33,10 +38,10 @@ def _flag(setting: Field[Any]) -> inspect.Parameter:
     """It is None unless typed, so that defaults are set in one place."""
     about, default, name = setting.metadata["about"], setting.default, setting.name
     flag, text = "--" + name.replace("_", "-"), about.help
-    if default is True:
+    if about.typed_as is bool and default is not False:
         flag += f"/--no-{flag[2:]}"
     if default is not None and default is not False:
-        text += f" Default: {'on' if default is True else default}."
+        text += f" Default: {default}."
     option = Option(flag, help=text, rich_help_panel=about.panel)
     annotation = Annotated[about.typed_as | None, option]  # type: ignore[name-defined]
     return inspect.Parameter(

@@ -19,11 +19,10 @@ from widthtune.data.survey import Survey, survey_items
 from widthtune.errors import WidthtuneError
 from widthtune.progress import Progress, silent
 from widthtune.settings import Fit
-from widthtune.shapes import Size, height_width
+from widthtune.shapes import Size, height_width, same_shape
 
 MOST_UNREADABLE = 0.2
 FEW_UNREADABLE = 10
-MOST_STRETCH = 1.25  # rounding the sides of a smaller input changes its shape a little
 
 
 @dataclass(frozen=True)
@@ -57,8 +56,7 @@ class Images:
     ) -> Preprocess:
         """The images were cropped or padded to one shape, and serve inputs of that shape only."""
         stored, (height, width) = self.pixels.shape[1:3], height_width(resolution)
-        stretch = stored[0] * width / (stored[1] * height)
-        if self.fit != "stretch" and max(stretch, 1 / stretch) > MOST_STRETCH:
+        if self.fit != "stretch" and not same_shape(stored, resolution):
             raise WidthtuneError(
                 f"An input of {height}x{width} has another shape than {stored[0]}x{stored[1]}, to "
                 "which the images were fitted. Give resolutions of one shape."

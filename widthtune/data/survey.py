@@ -9,7 +9,7 @@ import numpy as np
 
 from widthtune.data.pictures import Unreadable, original_shape
 from widthtune.data.source import Item
-from widthtune.shapes import Size, compact, height_width
+from widthtune.shapes import Size, aspect_of, compact, height_width
 
 # A rectangle must keep this many times as much of a typical image: so 16:9 has one, and 3:2 not.
 LEAST_GAIN = 1.6
@@ -22,6 +22,18 @@ class Survey:
     shape: tuple[int, int]  # the usual height and width
     channels: int
     aspect: float  # width over height, of the input that suits them; 1 for a square
+
+    @classmethod
+    def of_size(cls, size: Size, channels: int = 3) -> "Survey":
+        """For images that all have one size."""
+        shape = height_width(size)
+        return cls(min(shape), shape, channels, default_aspect(np.array([aspect_of(size)])))
+
+    def held(self, aspect: float) -> float:
+        """How many pixels the images hold for an input of this shape, as a square's side."""
+        if aspect == 1:
+            return self.side
+        return min(self.shape[0] * aspect**0.5, self.shape[1] / aspect**0.5)
 
     def stored_size(self, resolution: Size) -> Size:
         """To decode at: `resolution`, or less if the images hold less."""

@@ -10,6 +10,7 @@ from widthtune.forecast.outlook import Assessment, Difference
 from widthtune.forecast.space import Space
 from widthtune.models.scaling import NARROWEST, WIDEST
 from widthtune.models.variant import Variant
+from widthtune.shapes import scaled, size_text
 from widthtune.training.trial import OUT_OF_MEMORY, Trial
 
 # The most that another variant may gain beyond the tolerance, at the top of its interval.
@@ -31,7 +32,7 @@ def assess(forecast: Forecast, finished: bool, budget_used: float = 1) -> Assess
     if not any(differ(a, b) for a, b in combinations(evidence.runs, 2)):
         noise = max(map(standard_error, evidence.runs))
         if noise > FEW_IMAGES:
-            grave.insert(0, little_data(noise))
+            grave.insert(0, little_data(noise, forecast.space))
         elif len(evidence.runs) == 1:
             mild.append("Only one size was run, so nothing was compared. Offer more sizes.")
         else:
@@ -62,9 +63,9 @@ def outranked(
     return (warning, []) if at_stake > AT_STAKE["medium"] else ([], warning)
 
 
-def little_data(noise: float) -> str:
+def little_data(noise: float, space: Space) -> str:
     return (
-        f"There is too little data to tell sizes apart: accuracy is uncertain by "
+        f"There is too little data to tell sizes apart: {space.metric.word} is uncertain by "
         f"{200 * noise:.0f} points either way. Add validation images."
     )
 
@@ -72,7 +73,7 @@ def little_data(noise: float) -> str:
 def higher_resolution(choice: Variant) -> str:
     return (
         f"No higher resolution was considered, and more may pay. Try --resolutions "
-        f"{choice.resolution},{choice.resolution * 3 // 2}."
+        f"{size_text(choice.resolution)},{size_text(scaled(choice.resolution, 1.5))}."
     )
 
 
@@ -83,7 +84,7 @@ def _rivals(forecast: Forecast, choice: Variant) -> list[Variant]:
     return [
         variant
         for variant in forecast.errors
-        if variant.width * variant.resolution <= 2 * choice.width * choice.resolution
+        if variant.width * variant.side <= 2 * choice.width * choice.side
     ]
 
 
@@ -99,7 +100,7 @@ def nothing_learned(space: Space, any_ran: bool) -> str:
     if any_ran:
         return (
             f"Nothing was learned: no run did clearly better than guessing "
-            f"({1 / space.classes:.0%}), which may mean too little data. Check the "
+            f"({space.metric.text(space.guessing, 0)}), which may mean too little data. Check the "
             "labels with `widthtune data`, then add images or raise --steps."
         )
     return "Every run failed, so nothing is known of any size."
@@ -136,7 +137,7 @@ def _upper_edges(forecast: Forecast, choice: Variant) -> list[str]:
     warnings = []
     if widths[0] < widths[-1] == choice.width < WIDEST:
         warnings.append(f"No wider size was considered. Try larger --widths, up to {WIDEST:g}.")
-    tail = forecast.evidence.deep_tail(forecast.evidence.fullest_run(side))
+    tail = forecast.evidence.deep_tail(forecast.evidence.fullest_run(choice.side))
     if side == sides[-1] and has_room(forecast, choice) and (len(sides) > 1 or tail):
         warnings.append(higher_resolution(choice))
     return warnings
@@ -153,6 +154,6 @@ def _lower_edges(forecast: Forecast, choice: Variant) -> list[str]:
     if side == sides[0] != sides[-1]:
         warnings.append(
             f"No lower resolution was considered, and less may do. Try --resolutions "
-            f"{side * 3 // 4},{side}."
+            f"{size_text(scaled(side, 0.75))},{size_text(side)}."
         )
     return warnings

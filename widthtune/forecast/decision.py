@@ -3,10 +3,12 @@
 from collections.abc import Iterable
 from dataclasses import replace
 from math import log
+from typing import Any
 
 from widthtune.forecast.model import Forecast
 from widthtune.forecast.space import Space
 from widthtune.models.variant import Variant
+from widthtune.shapes import side_of
 
 BUDGET_TOLERANCE = 0.2  # within a budget, the least gain that is worth looking for
 TIE = 0.05  # and the most that is given up for cost
@@ -27,7 +29,7 @@ def slack(space: Space) -> float:
 def contenders(forecast: Forecast) -> list[Variant]:
     """Those within the resolutions that have been run. Beyond, too little is known."""
     tried = forecast.prior.tried
-    return [v for v in forecast.errors if tried[0] <= v.resolution <= tried[-1]]
+    return [v for v in forecast.errors if tried[0] <= v.side <= tried[-1]]
 
 
 def cheapest_good(forecast: Forecast, variants: Iterable[Variant]) -> Variant:
@@ -48,7 +50,7 @@ def choose(forecast: Forecast) -> Variant:
     if not (variants := contenders(forecast)):
         return min(
             evidence.variants or space.variants,
-            key=lambda v: (-space.depth(v.cut), abs(log(v.width)), -v.resolution),
+            key=lambda v: (-space.depth(v.cut), abs(log(v.width)), -v.side),
         )
     if len(evidence.runs) >= MOST_RUNS:
         variants = [variant for variant in variants if variant in evidence.trained] or variants
@@ -73,7 +75,7 @@ def neighbours(forecast: Forecast, choice: Variant) -> tuple[Variant | None, Var
     smaller, larger = list[Variant](), list[Variant]()
     for axis in ("width", "resolution", "cut"):
         own = getattr(choice, axis)
-        size = forecast.space.depth if axis == "cut" else float
+        size: Any = {"width": float, "resolution": side_of, "cut": forecast.space.depth}[axis]
         line = [v for v in forecast.errors if replace(v, **{axis: own}) == choice]
         line.sort(key=lambda variant: size(getattr(variant, axis)))
         place = line.index(choice)

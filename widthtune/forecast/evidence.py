@@ -16,11 +16,13 @@ ERROR_FLOOR = 0.02  # added before the logarithm, as a few images decide scores 
 
 
 def accuracy(trial: Trial) -> float:
-    return trial.balanced_accuracy or 0
+    """Its score, by whichever metric."""
+    return trial.score or 0
 
 
 def log_error(share_right: float) -> float:
-    return log(1 - share_right + ERROR_FLOOR)
+    """An R² below 0 says only that nothing was learned, however far below."""
+    return log(1 - max(0, share_right) + ERROR_FLOOR)
 
 
 def standard_error(trial: Trial) -> float:
@@ -71,7 +73,7 @@ class Evidence:
         self.learned = [
             run
             for run in self.runs
-            if accuracy(run) > best_by_guessing(space.classes, standard_error(run))
+            if accuracy(run) > best_by_guessing(space.guessing, standard_error(run))
         ]
         # The band belongs to the usual short run.
         usual = self.steps == space.usual_steps and not any(run.retried for run in self.runs)
@@ -80,11 +82,11 @@ class Evidence:
     def run_of(self, variant: Variant) -> Trial | None:
         return next((run for run in self.runs if run.variant == variant), None)
 
-    def fullest_run(self, resolution: int) -> Trial:
+    def fullest_run(self, side: float) -> Trial:
         """Of the runs at the nearest resolution, the deepest, and of those the first."""
         return min(
             self.runs,
-            key=lambda run: (abs(log(run.resolution / resolution)), -self.space.depth(run.cut)),
+            key=lambda run: (abs(log(run.side / side)), -self.space.depth(run.cut)),
         )
 
     def deep_tail(self, run: Trial) -> DeepTail | None:

@@ -1,6 +1,7 @@
 """Each variant's expected error rate in full training, and how sure a difference between two is.
 
-The logarithm of the error rate is the prior plus a sum of unknown effects: one for each stretch
+The error rate is 1 less the score, whatever the metric.
+Its logarithm is the prior plus a sum of unknown effects: one for each stretch
 of resolution and of width between the sizes that were run, and one for each cut. A short run shows
 them weakened and with noise, and Bayesian linear regression weighs it against the prior.
 """
@@ -57,12 +58,12 @@ class Forecast:
         prior, constants, runs = self.prior, self.constants, self.evidence.runs
         effects = [
             (
-                np.array([2 * prior.tried[0] / v.resolution for v in variants]),
+                np.array([2 * prior.tried[0] / v.side for v in variants]),
                 constants.step_spread,
             ),
             (np.array([prior.width(v.width, v.cut) for v in variants]), PRIOR_SPREAD),
         ]
-        for axis in ("resolution", "width"):
+        for axis in ("side", "width"):
             values = np.array([getattr(variant, axis) for variant in variants])
             stretches = _stretches(values, [getattr(run, axis) for run in runs])
             effects += [(along, constants.step_spread * sqrt(size)) for along, size in stretches]
@@ -78,7 +79,7 @@ class Forecast:
         effects, spreads = self._effects(variants)
         prior = np.array([self.prior.total(variant) for variant in variants])
         # Part of what resolution brings shows only late in training.
-        late = np.array([self.prior.resolution(v.resolution) for v in variants])
+        late = np.array([self.prior.resolution(v.side) for v in variants])
         late *= constants.late_share
         ratio = max(1, FULL_PER_SHORT * min(1, self.space.usual_steps / evidence.steps))
         growth = ratio**constants.gain_growth
@@ -102,7 +103,7 @@ class Forecast:
         fully += briefly[best] - constants.error_fall * np.log(ratio) - fully[best]
         # Full training is taken to do no worse than a short run would, or than guessing.
         errors = np.exp(np.minimum(fully, briefly)) - ERROR_FLOOR
-        errors = errors.clip(0, 1 - 1 / self.space.classes)
+        errors = errors.clip(0, 1 - self.space.guessing)
         self.errors = {v: float(errors[self._rows[v]]) for v in evidence.variants}
         self._effects_of, self._covariance = effects, covariance[:count, :count]
 

@@ -25,7 +25,7 @@ class Next(NamedTuple):
 
 @dataclass(frozen=True)
 class Difference:
-    """In points of accuracy, after full training."""
+    """In points of the metric, after full training."""
 
     expected: float
     low: float

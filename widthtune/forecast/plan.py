@@ -25,7 +25,7 @@ def next_runs(forecast: Forecast) -> list[Next]:
     if not evidence.runs and len(trials) >= MOST_FAILURES:
         return []
     scouts, steps = _scouts(evidence), evidence.steps
-    tried = {trial.resolution for trial in trials if trial.steps == steps and not trial.failure}
+    tried = {trial.side for trial in trials if trial.steps == steps and not trial.failure}
     if first := [side for side in _first_resolutions(space, [*scouts]) if side not in tried]:
         return [Next(scouts[side], steps) for side in first]
     if evidence.runs and _too_short(evidence):
@@ -44,12 +44,12 @@ def sweep_plan(space: Space, trials: Sequence[Trial]) -> list[Next]:
     return [Next(variant, steps) for variant in sorted(untried, key=space.macs, reverse=True)]
 
 
-def _scouts(evidence: Evidence) -> dict[int, Variant]:
+def _scouts(evidence: Evidence) -> dict[float, Variant]:
     """For each resolution, a cheap variant to compare it by: as deep as fits, so that it tells
     about every cut, and of one width throughout if there is one."""
-    space, rows = evidence.space, dict[int, list[Variant]]()
-    for variant in sorted(evidence.variants, key=lambda v: (v.resolution, -space.depth(v.cut))):
-        row = rows.setdefault(variant.resolution, [])
+    space, rows = evidence.space, dict[float, list[Variant]]()
+    for variant in sorted(evidence.variants, key=lambda v: (v.side, -space.depth(v.cut))):
+        row = rows.setdefault(variant.side, [])
         if not row or row[0].cut == variant.cut:
             row.append(variant)
     counts = Counter(variant.width for row in rows.values() for variant in row)
@@ -60,18 +60,18 @@ def _scouts(evidence: Evidence) -> dict[int, Variant]:
     return {side: min(row, key=lambda v: abs(log(v.width / width))) for side, row in rows.items()}
 
 
-def _above(sides: Sequence[int], side: int) -> list[int]:
+def _above(sides: Sequence[float], side: float) -> list[float]:
     """The next resolution, as much as a doubling away. Finer steps would be lost in the noise."""
     higher = [other for other in sides if other > side]
     return [other for other in higher if other <= 2 * side][-1:] or higher[:1]
 
 
-def _below(sides: Sequence[int], side: int) -> list[int]:
+def _below(sides: Sequence[float], side: float) -> list[float]:
     lower = [other for other in sides if other < side]
     return [other for other in lower if 2 * other >= side][:1] or lower[-1:]
 
 
-def _first_resolutions(space: Space, sides: list[int]) -> list[int]:
+def _first_resolutions(space: Space, sides: list[float]) -> list[float]:
     """Below half of what its deepest unit sees, a network is all but sure to gain from more
     pixels. But small images may not need more."""
     if not sides:
@@ -83,7 +83,7 @@ def _first_resolutions(space: Space, sides: list[int]) -> list[int]:
 
 def _too_short(evidence: Evidence) -> bool:
     """Early in training, accuracy tells which variant starts fastest, not which ends best."""
-    space, chance = evidence.space, 1 / evidence.space.classes
+    space, chance = evidence.space, evidence.space.guessing
     learned = (max(map(accuracy, evidence.runs)) - chance) / (1 - chance)
     longer_failed = any(trial.steps > evidence.steps for trial in evidence.trials)
     usual = space.steps is None and evidence.steps == space.usual_steps
@@ -91,8 +91,8 @@ def _too_short(evidence: Evidence) -> bool:
 
 
 def _next_resolution(
-    forecast: Forecast, scouts: dict[int, Variant], tried: list[int]
-) -> int | None:
+    forecast: Forecast, scouts: dict[float, Variant], tried: list[float]
+) -> float | None:
     space, evidence = forecast.space, forecast.evidence
     if not tried:
         return None
@@ -104,12 +104,12 @@ def _next_resolution(
         # A plateau says nothing of detail that no run has seen.
         unseen = space.side >= above[0]
         errors = forecast.errors
-        beyond = min((v for v in errors if v.resolution > tried[-1]), key=errors.__getitem__)
-        within = min((v for v in errors if v.resolution <= tried[-1]), key=errors.__getitem__)
+        beyond = min((v for v in errors if v.side > tried[-1]), key=errors.__getitem__)
+        within = min((v for v in errors if v.side <= tried[-1]), key=errors.__getitem__)
         if unseen or forecast.difference(beyond, within).expected > tolerance(space) / 2:
             return above[0]
     # Lower is worth a look only if the lowest so far is the choice.
-    lowest = choice.resolution == tried[0]
+    lowest = choice.side == tried[0]
     return (
         below[0]
         if below and lowest and not evidence.deep_tail(evidence.fullest_run(tried[0]))

@@ -28,23 +28,23 @@ def narrowness(saturation: float) -> float:
 class Prior:
     def __init__(self, evidence: Evidence, constants: Constants) -> None:
         self.evidence, self.space, self.constants = evidence, evidence.space, constants
-        self.tried = sorted({run.resolution for run in evidence.runs})
+        self.tried = sorted({run.side for run in evidence.runs})
         for method in ("resolution", "width", "_log_odds"):
             setattr(self, method, cache(getattr(self, method)))
 
     def total(self, variant: Variant) -> float:
-        width, side, cut = variant.width, variant.resolution, variant.cut
+        width, side, cut = variant.width, variant.side, variant.cut
         return self.resolution(side) + self.width(width, cut) + self.cut(cut, width, side)
 
-    def large_field(self, resolution: int) -> bool:
+    def large_field(self, side: float) -> bool:
         """Whether the deepest units span twice the input, even along their narrowest path.
 
         With attention they span it all, so the question is whether the images hold twice as much.
         """
         space = self.space
-        return (space.reach if space.tails_apply else space.side) >= 2 * resolution
+        return (space.reach if space.tails_apply else space.side) >= 2 * side
 
-    def resolution(self, side: int) -> float:
+    def resolution(self, side: float) -> float:
         """Each run says what the doubling above it gains."""
         term = 0.0
         for low, high in pairwise([*self.tried, max(side, self.tried[-1])]):
@@ -82,16 +82,16 @@ class Prior:
         # Past the stock width, a gain must be shown.
         return -demand * constants.width_gain * log2(min(width, 1))
 
-    def cut(self, cut: str | None, width: float, side: int) -> float:
+    def cut(self, cut: str | None, width: float, side: float) -> float:
         """From the runs that passed through it, at the resolutions around this one."""
-        evidence, terms = self.evidence, dict[int, list[float]]()
+        evidence, terms = self.evidence, dict[float, list[float]]()
         for run in evidence.learned:
-            probes = {probe.cut: log_error(probe.balanced_accuracy) for probe in run.probes}
+            probes = {probe.cut: log_error(probe.score) for probe in run.probes}
             if cut and cut in probes:
                 # A wider network has more features at the cut, and misses the rest less.
                 term = self.constants.probe_cost * (probes[cut] - probes[None])
                 term *= (run.width / width) ** self.constants.probe_fading
-                terms.setdefault(run.resolution, []).append(term - self._gain(run, cut))
+                terms.setdefault(run.side, []).append(term - self._gain(run, cut))
         if not terms:
             return 0.0
         sides = sorted(terms)

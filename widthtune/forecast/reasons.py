@@ -8,6 +8,8 @@ from widthtune.forecast.model import Forecast
 from widthtune.forecast.space import Space
 from widthtune.models.variant import Variant
 from widthtune.saturation.profile import BAND
+from widthtune.scores import Metric
+from widthtune.shapes import scaled, size_text
 from widthtune.training.trial import Trial
 
 NO_EVIDENCE = "With no evidence for another size, this is the nearest to the stock model."
@@ -31,31 +33,37 @@ def explain(forecast: Forecast) -> list[str]:
 def rule(space: Space) -> str:
     if space.budgeted:
         return "Of the sizes found to fit the budget, none is expected to be more accurate."
-    points = tolerance(space)
+    points = points_text(tolerance(space), space.metric)
     return (
-        f"It is the cheapest size expected to end safely within {points:g} "
-        f"point{'s' * (points != 1)} of the best (--tolerance)."
+        f"It is the cheapest size expected to end safely within {points} of the best (--tolerance)."
     )
 
 
-def _change(before: Trial, after: Trial) -> str:
+def points_text(points: float, metric: Metric) -> str:
+    meaning = "" if metric.in_percent else f" ({points / 100:g} in {metric.word})"
+    return f"{points:g} point{'s' * (points != 1)}{meaning}"
+
+
+def _change(before: Trial, after: Trial, metric: Metric) -> str:
     points = 100 * (accuracy(after) - accuracy(before))
-    moved = f"{accuracy(before):.1%} to {accuracy(after):.1%}"
+    moved = f"{metric.text(before.score)} to {metric.text(after.score)}"
     if not differ(before, after):
-        return f"left accuracy within noise ({moved})"
-    return f"{'raised' if points > 0 else 'lowered'} accuracy by {abs(points):.1f} points ({moved})"
+        return f"left {metric.word} within noise ({moved})"
+    verb = "raised" if points > 0 else "lowered"
+    return f"{verb} {metric.word} by {abs(points):.1f} points ({moved})"
 
 
 def _resolution(forecast: Forecast, choice: Variant) -> list[str]:
     evidence, space, sentences = forecast.evidence, forecast.space, []
     if len(space.resolutions) == 1:
-        return [f"{choice.resolution} px is the only resolution considered."]
-    firsts = {run.resolution: run for run in reversed(evidence.runs)}
+        return [f"{choice.pixels} is the only resolution considered."]
+    firsts = {run.side: run for run in reversed(evidence.runs)}
     for low, high in pairwise(firsts[side] for side in sorted(firsts)):
-        side, alike = low.resolution, (low.width, low.cut) == (high.width, high.cut)
-        start, end = (f"{r.resolution} px" if alike else r.variant.label for r in (low, high))
-        sentence = f"Going from {start} to {end} {_change(low, high)}."
-        if side >= choice.resolution:
+        side, alike = low.side, (low.width, low.cut) == (high.width, high.cut)
+        start, end = (r.run.pixels if alike else r.variant.label for r in (low, high))
+        size = size_text(low.resolution)
+        sentence = f"Going from {start} to {end} {_change(low, high, space.metric)}."
+        if side >= choice.side:
             if differ(low, high) and accuracy(high) > accuracy(low):
                 sentence += (
                     " Within the budget, width buys more."
@@ -64,14 +72,16 @@ def _resolution(forecast: Forecast, choice: Variant) -> list[str]:
                 )
         elif tail := evidence.deep_tail(low):
             sentence += (
-                f" At {side} px the last layers are idle: from {tail.layer} on, each unit already "
-                f"sees the whole {side} px image."
+                f" At {size} px the last layers are idle: from {tail.layer} on, each unit already "
+                f"sees the whole {size} px image."
             )
         elif forecast.prior.large_field(side) and space.tails_apply:
-            sentence += f" The last layers reach over {space.reach} px, far beyond {side}."
+            reach = size_text(space.field_size)
+            sentence += f" The last layers reach over {reach} px, far beyond {size}."
         elif forecast.prior.large_field(side):
-            sentence += f" The images hold {space.side} px, far more than {side}."
-        if side < choice.resolution and not differ(low, high):
+            held = size_text(scaled(low.resolution, (space.side + 1e-6) / side))
+            sentence += f" The images hold {held} px, far more than {size}."
+        if side < choice.side and not differ(low, high):
             sentence += " Short runs undervalue resolution, so the higher is safer."
         sentences.append(sentence)
     return sentences
@@ -85,7 +95,7 @@ def _width(forecast: Forecast, choice: Variant) -> list[str]:
         run for run in evidence.runs if (run.resolution, run.cut) == (choice.resolution, choice.cut)
     ]
     sentences = [
-        f"Going from width {low.width:g} to {high.width:g} {_change(low, high)}."
+        f"Going from width {low.width:g} to {high.width:g} {_change(low, high, space.metric)}."
         for low, high in pairwise(sorted(row, key=lambda run: run.width))
     ]
     share = forecast.mean_saturation(choice)
@@ -93,7 +103,8 @@ def _width(forecast: Forecast, choice: Variant) -> list[str]:
         return [
             *sentences,
             "For this kind of network or run, how much of each layer is used does not tell the "
-            "right width. So it rests on short-run accuracy, and on what widening usually gains.",
+            f"right width. So it rests on short-run {space.metric.word}, and on what widening "
+            "usually gains.",
         ]
     verb = "use" if evidence.run_of(choice) else "should use"
     sentence = (
@@ -136,16 +147,17 @@ def _cut(forecast: Forecast, choice: Variant) -> list[str]:
 
 def _at_cut(forecast: Forecast, choice: Variant, cut: str) -> str:
     evidence = forecast.evidence
-    run, text = evidence.fullest_run(choice.resolution), ""
+    run, text = evidence.fullest_run(choice.side), ""
     before, after = evidence.around(run, cut)
     if before and after and after < before:
         text += (
             f" The layers after it used {after:.0%} of their width, against {before:.0%} before."
         )
-    probes = {probe.cut: probe.balanced_accuracy for probe in run.probes}
+    probes = {probe.cut: probe.score for probe in run.probes}
     if cut in probes:
+        there, end = map(forecast.space.metric.text, (probes[cut], probes[None]))
         text += (
-            f" A linear classifier scored {probes[cut]:.1%} there and {probes[None]:.1%} at the "
-            "end, a gap that narrows when the network is trained to end there."
+            f" A linear {'classifier' if run.accuracy is not None else 'fit'} scored {there} there "
+            f"and {end} at the end, a gap that narrows when the network is trained to end there."
         )
     return text

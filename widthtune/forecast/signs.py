@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from widthtune.models.receptive_field import ReceptiveField
 from widthtune.saturation.profile import Profile
+from widthtune.shapes import Size, height_width
 
 DEEP_TAIL = 0.35
 
@@ -16,7 +17,7 @@ class DeepTail:
 
 
 def deep_tail(
-    profile: Profile, fields: Mapping[str, ReceptiveField], resolution: int
+    profile: Profile, fields: Mapping[str, ReceptiveField], resolution: Size
 ) -> DeepTail | None:
     """A deep tail at the end, in layers that already see the whole image.
 
@@ -25,11 +26,16 @@ def deep_tail(
     for tail in profile.tails:
         name = profile.layers[tail.start].name
         deep = tail.stop >= len(profile.layers) - 1 and tail.ratio <= DEEP_TAIL
-        if deep and name in fields and fields[name].largest >= resolution:
+        if deep and name in fields and _sees_all(fields[name], resolution):
             return DeepTail(name, tail.ratio)
     return None
 
 
-def best_by_guessing(classes: int, standard_error: float) -> float:
-    """The accuracy that luck alone can explain."""
-    return 1 / classes + max(3 * standard_error, 0.02)
+def _sees_all(field: ReceptiveField, resolution: Size) -> bool:
+    sides = zip(field.sides, height_width(resolution), strict=True)
+    return all(along.largest >= side for along, side in sides)
+
+
+def best_by_guessing(guessing: float, standard_error: float) -> float:
+    """The score that luck alone can explain."""
+    return guessing + max(3 * standard_error, 0.02)

@@ -2,9 +2,13 @@
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
+from math import isnan, nan
 
 from widthtune.models.receptive_field import ReceptiveField
 from widthtune.models.variant import Variant
+from widthtune.scores import ACCURACY, Metric
+from widthtune.shapes import Size, aspect_of, height_width, side_of
 from widthtune.training.recipe import SHORT_STEPS
 
 
@@ -56,11 +60,11 @@ class Space:
 
     variants: tuple[Variant, ...]
     macs: Callable[[Variant], int]
-    classes: int
-    side: int  # of the images as they come
+    classes: int  # or tags, or numbers
+    side: float  # of the images as they come, as of a square with as many pixels
     fields: Mapping[str, ReceptiveField] = field(default_factory=dict)
     cuts: Mapping[str, frozenset[str]] = field(default_factory=dict)  # the layers that each keeps
-    tolerance: float = 1.0  # in points of accuracy
+    tolerance: float = 1.0  # in points of the metric
     budgeted: bool = False
     pretrained: bool = False
     full_convolutions: bool = True  # with BatchNorm, as the band was measured on
@@ -70,6 +74,8 @@ class Space:
     training: float = 1.0  # the planned training's length, over that of the shortest full one
     limits: tuple[str, ...] = ()  # the measures that the budget has
     lr: float = 0  # of a short run
+    metric: Metric = ACCURACY
+    guessing: float = nan  # the score of a model that has learned nothing; by default, of classes
     # Only for fine-tuning.
     params: Callable[[Variant], int] = lambda variant: 0
     originals: tuple[Variant, ...] = ()  # the user's trained model is the best of these
@@ -77,6 +83,10 @@ class Space:
     own_width: float = 1.0  # of the weights
     usual_macs: float = 1e8  # of the whole model at 128 px
     layers: int = 1  # in the whole model
+
+    def __post_init__(self) -> None:
+        if isnan(self.guessing):
+            object.__setattr__(self, "guessing", 1 / self.classes)
 
     @property
     def first_steps(self) -> int:
@@ -88,18 +98,29 @@ class Space:
         return sorted({variant.width for variant in self.variants})
 
     @property
-    def resolutions(self) -> list[int]:
-        return sorted({variant.resolution for variant in self.variants})
+    def resolutions(self) -> list[Size]:
+        return sorted({variant.resolution for variant in self.variants}, key=side_of)
 
     @property
     def tails_apply(self) -> bool:
         """Tails and receptive fields speak for convolutional networks."""
         return self.use_saturation and bool(self.fields)
 
-    @property
-    def reach(self) -> int:
+    @cached_property
+    def field_size(self) -> Size:
         """The pixels that the deepest units see along their narrowest path."""
-        return max((field.smallest for field in self.fields.values()), default=0)
+        down, across = (
+            max((field.sides[axis].smallest for field in self.fields.values()), default=0)
+            for axis in (0, 1)
+        )
+        return down, across
+
+    @cached_property
+    def reach(self) -> float:
+        """The `side` of the largest input of this shape that those units span both ways."""
+        stretch = aspect_of(max(self.resolutions, key=side_of, default=1)) ** 0.5
+        down, across = height_width(self.field_size)
+        return min(down * stretch, across / stretch)
 
     def depth(self, cut: str | None) -> float:
         return float("inf") if cut is None else len(self.cuts[cut])

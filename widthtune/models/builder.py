@@ -7,7 +7,7 @@ from numbers import Integral
 import torch
 from torch import Tensor, nn
 
-from widthtune.checks import cut_name
+from widthtune import checks
 from widthtune.errors import WidthtuneError, first_line
 from widthtune.flow import logits_of
 from widthtune.models.catalogue import Family, ModelLike, find_family
@@ -20,21 +20,13 @@ from widthtune.models.rehearsal import rehearsal
 from widthtune.models.scaling import Scaler, check_width, refusal
 from widthtune.models.sizing import Unscalable
 from widthtune.models.variant import Variant
+from widthtune.shapes import Size, height_width, size_text
 
-SMALLEST, LARGEST = 8, 2048
 _MOST_KEPT_PARAMS = 80e6
 
 
 class WrongResolution(WidthtuneError):
     """The model does not take this input size, though it may take others."""
-
-
-def check_resolution(resolution: int) -> None:
-    if not isinstance(resolution, Integral) or not SMALLEST <= resolution <= LARGEST:
-        raise WidthtuneError(
-            f"A resolution is a whole number of pixels from {SMALLEST} to {LARGEST}, "
-            f"not {resolution!r}."
-        )
 
 
 @contextmanager
@@ -52,7 +44,7 @@ class Builder:
     ) -> None:
         self.family, self.num_classes, self.pretrained = family, num_classes, pretrained
         self.channels, self._built = channels, False
-        self._scalers: dict[int, Scaler] = {}
+        self._scalers: dict[Size, Scaler] = {}
 
     def for_sizing(self) -> "Builder":
         """A library's model has the same shapes without its weights, which need not be fetched."""
@@ -72,14 +64,14 @@ class Builder:
         if num_classes != self.num_classes:
             self.num_classes, self._scalers = num_classes, {}
 
-    def learn_channels(self, resolution: int) -> None:
+    def learn_channels(self, resolution: Size) -> None:
         """A model that can't be told its channels shows them once it is built."""
         if "channels" not in self.family.takes and not self._built:
             with _apart():
                 self.unscaled(self.family.width, resolution)
 
-    def example(self, resolution: int, batch: int = 2) -> Tensor:
-        shape = (batch, self.channels, resolution, resolution)
+    def example(self, resolution: Size, batch: int = 2) -> Tensor:
+        shape = (batch, self.channels, *height_width(resolution))
         return torch.randn(shape, generator=torch.Generator().manual_seed(0))
 
     def build(self, variant: Variant) -> nn.Module:
@@ -114,19 +106,19 @@ class Builder:
             zero_classifier(model, self.example(variant.resolution), classes)
         return model
 
-    def outputs(self, model: nn.Module, resolution: int) -> int:
+    def outputs(self, model: nn.Module, resolution: Size) -> int:
         return self._try(model, resolution).shape[1]
 
-    def _whole(self, width: float, resolution: int) -> nn.Module:
+    def _whole(self, width: float, resolution: Size) -> nn.Module:
         self.check_width(width)
-        check_resolution(resolution)
+        checks.resolution(resolution)
         if not self._scales(width):
             check_on_meta(self.family, width, self.example(resolution), self.num_classes)
             return self.unscaled(width, resolution)
         with self._scaler(width, resolution) as scaler:
             return scaler.at(width / self.family.width).train()
 
-    def check(self, width: float, resolution: int) -> None:
+    def check(self, width: float, resolution: Size) -> None:
         """Refuse a width that the couplings rule out, without building it."""
         if self._scales(width):
             with self._scaler(width, resolution) as scaler:
@@ -138,7 +130,7 @@ class Builder:
         return not own_way and not (width == self.family.width and as_given)
 
     @contextmanager
-    def _scaler(self, width: float, resolution: int) -> Iterator[Scaler]:
+    def _scaler(self, width: float, resolution: Size) -> Iterator[Scaler]:
         if resolution not in self._scalers:
             check_on_meta(self.family, width, self.example(resolution), self.num_classes)
             with _apart():  # the same draws follow, cached or not
@@ -158,7 +150,7 @@ class Builder:
         with _apart():
             return self.build(variant)
 
-    def unscaled(self, width: float, resolution: int) -> nn.Module:
+    def unscaled(self, width: float, resolution: Size) -> nn.Module:
         """What the family itself builds; `width` matters only to a factory that takes it."""
         family = self.family
         options = {"width": width, "resolution": resolution, "num_classes": self.num_classes}
@@ -176,8 +168,8 @@ class Builder:
                     "the network and the name."
                 ) from error
             raise (WrongResolution if sized else WidthtuneError)(
-                f"{family.name} can't be built for {resolution} px: {first_line(error)}. Check "
-                "its arguments."
+                f"{family.name} can't be built for {size_text(resolution)} px: "
+                f"{first_line(error)}. Check its arguments."
             ) from error
         if "channels" not in family.takes:
             self._fit_stem(model)
@@ -193,19 +185,19 @@ class Builder:
         self._built = True
         return model.train()
 
-    def _try(self, model: nn.Module, resolution: int) -> Tensor:
+    def _try(self, model: nn.Module, resolution: Size) -> Tensor:
         try:
             with rehearsal(model):
                 output = logits_of(model, self.num_classes)(self.example(resolution))
         except Exception as error:
             raise WrongResolution(
-                f"{self.family.name} does not run at {resolution} px: {first_line(error)}. "
-                "Choose another resolution."
+                f"{self.family.name} does not run at {size_text(resolution)} px: "
+                f"{first_line(error)}. Choose another resolution."
             ) from error
         if len(output) != 2:  # `view(-1, 400)` turns spare positions into images
             raise WrongResolution(
-                f"{self.family.name} does not run at {resolution} px: it gives {len(output)} "
-                "outputs for 2 images. Choose another resolution."
+                f"{self.family.name} does not run at {size_text(resolution)} px: it gives "
+                f"{len(output)} outputs for 2 images. Choose another resolution."
             )
         return output
 
@@ -236,7 +228,7 @@ class Builder:
 def create_model(
     name: ModelLike,
     width: float = 1.0,
-    resolution: int | None = None,
+    resolution: Size | str | None = None,
     num_classes: int | None = None,
     *,
     cut: str | None = None,
@@ -245,15 +237,16 @@ def create_model(
 ) -> nn.Module:
     """A timm name, `torchvision/NAME` or `file.py:factory`, at `width` times its stock width.
 
-    `resolution` defaults to the model's own, and `num_classes` to its own too. With `cut`, the
-    network ends after the module of that name, with pooling and a new classifier.
+    `resolution` is a side, `(height, width)` or `"32x256"`. It defaults to the model's own, as does
+    `num_classes`, which also counts tags or numbers. With `cut`, the network ends after the module
+    of that name, with pooling and a new classifier.
     """
     if num_classes is not None and (not isinstance(num_classes, Integral) or num_classes < 1):
         raise WidthtuneError(f"num_classes must be a whole number from 1, not {num_classes!r}.")
     family = find_family(name, pretrained)
     builder = Builder(family, num_classes, channels, pretrained)
-    side = family.resolution if resolution is None else resolution
-    variant, stock = Variant(width, side, cut=cut_name(cut)), Builder(family, None, channels)
+    side = family.resolution if resolution is None else checks.resolution(resolution)
+    variant, stock = Variant(width, side, cut=checks.cut_name(cut)), Builder(family, None, channels)
     if builder.narrows(variant):
         raise WidthtuneError(
             f"Narrowing pretrained weights takes images. Build it at width 1, and pass it to "

@@ -17,6 +17,7 @@ from torch import nn
 from widthtune.errors import WidthtuneError
 from widthtune.files import user_path
 from widthtune.models.sources import digest, import_file
+from widthtune.shapes import Size, height_width, shaped
 
 ModelLike = str | nn.Module | Callable[..., nn.Module]
 Normalisation = tuple[tuple[float, ...], tuple[float, ...]]  # mean and deviation, of 0 to 1
@@ -42,7 +43,7 @@ class Family:
     name: str
     build: Callable[..., nn.Module]
     takes: frozenset[str]
-    resolution: int = USUAL_RESOLUTION
+    resolution: Size = USUAL_RESOLUTION
     normalisation: Normalisation = IMAGENET
     interpolation: str = "bilinear"
     fresh: bool = True
@@ -54,7 +55,13 @@ class Family:
     trained: bool = False
     width: float = 1.0
     cut: str | None = None
+    units: Normalisation | None = None  # of the numbers that they predict
     known_resolution: bool = True  # a file may not say what they were trained at
+
+    def shaped(self, aspect: float) -> Size:
+        """Its own resolution, for images of this shape. Trained weights keep theirs."""
+        own = self.resolution
+        return own if self.trained or isinstance(own, tuple) else shaped(own, aspect)
 
 
 def _smooth(interpolation: str | None) -> str:
@@ -134,7 +141,7 @@ def _from_timm(name: str) -> Family:
     own = config.input_size[-1]
 
     def build(
-        resolution: int, num_classes: int | None, channels: int, pretrained: bool
+        resolution: Size, num_classes: int | None, channels: int, pretrained: bool
     ) -> nn.Module:
         options: dict[str, Any] = {"num_classes": num_classes, "in_chans": channels}
         if config.fixed_input_size and resolution != own:
@@ -158,7 +165,7 @@ def _from_torchvision(name: str, as_pretrained: bool) -> Family:
     transforms = default.transforms()
     own = transforms.crop_size[0] if as_pretrained or short == "inception_v3" else USUAL_RESOLUTION
 
-    def build(resolution: int, num_classes: int | None, pretrained: bool) -> nn.Module:
+    def build(resolution: Size, num_classes: int | None, pretrained: bool) -> nn.Module:
         options: dict[str, Any] = {}
         if pretrained:
             options["weights"] = "DEFAULT"
@@ -169,9 +176,11 @@ def _from_torchvision(name: str, as_pretrained: bool) -> Family:
             if as_pretrained:  # what these two do when they are given weights
                 options |= {"transform_input": True, "aux_logits": short == "inception_v3"}
         if short.startswith("vit"):
+            if isinstance(resolution, tuple):
+                raise ValueError("torchvision's vision transformers take only squares")
             options["image_size"] = resolution
         if short.startswith("maxvit"):
-            options["input_size"] = (resolution, resolution)
+            options["input_size"] = height_width(resolution)
         return torchvision.models.get_model(short, **options)
 
     takes = frozenset(inspect.signature(build).parameters)
@@ -215,7 +224,8 @@ def _from_factory(name: str, factory: Callable[..., nn.Module], by_name: bool) -
         # A factory may hand out one instance again and again.
         return copy.deepcopy(model).cpu()
 
-    own = own if isinstance(own, int) else USUAL_RESOLUTION
+    rectangle = isinstance(own, tuple) and len(own) == 2 and own[0] != own[1]
+    own = own if own and (rectangle or isinstance(own, int)) else USUAL_RESOLUTION
     return Family(
         name, build, frozenset(words), own, by_name=by_name, code=_digest(factory), own_code=True
     )

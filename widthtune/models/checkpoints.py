@@ -15,6 +15,7 @@ import torch
 from torch import Tensor, nn
 
 from widthtune.errors import WidthtuneError, some
+from widthtune.shapes import Size, compact
 
 _WRAPPERS = ("state_dict", "model_state_dict", "model_state", "model", "net")
 _SETTINGS = ("hyper_parameters", "config", "args")
@@ -37,7 +38,7 @@ class Checkpoint:
 
     path: Path
     weights: dict[str, Tensor]
-    resolution: int | None
+    resolution: Size | None
     mean: tuple[float, ...] | None
     std: tuple[float, ...] | None
     classes: tuple[str, ...] | None
@@ -65,7 +66,7 @@ def read_checkpoint(path: Path) -> Checkpoint:
     return Checkpoint(
         path,
         weights,
-        size[-1] if size else None,
+        compact((size[-2:][0], size[-1])) if size else None,
         _first(said, int | float, "mean"),
         _first(said, int | float, "std"),
         classes if classes and len(classes) > 1 else None,

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -13,6 +14,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 from widthtune.models.catalogue import Family
 from widthtune.models.scaling import Scaler, TooLarge, refusal, room_for_weights, too_large
 from widthtune.models.sizing import Unscalable
+from widthtune.shapes import compact
 
 
 def check_on_meta(family: Family, width: float, example: Tensor, num_classes: int | None) -> None:
@@ -22,8 +24,9 @@ def check_on_meta(family: Family, width: float, example: Tensor, num_classes: in
     """
     if family.code or not family.by_name:
         return
-    options = {"num_classes": num_classes, "pretrained": False}
-    options |= {"resolution": example.shape[-1], "channels": example.shape[1]}
+    options: dict[str, Any] = {"num_classes": num_classes, "pretrained": False}
+    _, channels, height, across = example.shape
+    options |= {"resolution": compact((height, across)), "channels": channels}
     try:
         with torch.random.fork_rng(devices=[]), torch.device("meta"):
             stock = family.build(**{key: options[key] for key in family.takes})

@@ -3,13 +3,15 @@
 from dataclasses import dataclass, field, fields
 from typing import Any
 
+from widthtune.shapes import Size, height_width, side_of, size_text
+
 
 @dataclass(frozen=True)
 class Variant:
     """Runs, options and saved models extend it, so a new axis reaches them and their files."""
 
     width: float
-    resolution: int
+    resolution: Size  # a whole number for a square, or else height and width
     cut: str | None = field(default=None, kw_only=True)  # the module after which it ends
     model: str = field(default="", kw_only=True)  # its name, where that is known
 
@@ -24,16 +26,16 @@ class Variant:
     @property
     def input(self) -> list[int]:
         """Height and width."""
-        return [self.resolution, self.resolution]
+        return [*height_width(self.resolution)]
 
     @property
-    def side(self) -> int:
+    def side(self) -> float:
         """Of a square with as many pixels."""
-        return self.resolution
+        return side_of(self.resolution)
 
     @property
     def pixels(self) -> str:
-        return f"{self.resolution} px"
+        return f"{size_text(self.resolution)} px"
 
     @property
     def label(self) -> str:

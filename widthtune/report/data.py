@@ -6,7 +6,8 @@ from rich.console import Group, RenderableType
 
 from widthtune.data.summary import Summary
 from widthtune.errors import some
-from widthtune.report.text import bullets, literal, section, table
+from widthtune.report.text import amount, bullets, literal, section, table
+from widthtune.scores import METRICS
 from widthtune.settings import Augmentation
 from widthtune.shapes import Size, height_width
 
@@ -20,7 +21,7 @@ _FITS = {
 }
 
 
-def _title(summary: Summary) -> str:
+def title(summary: Summary) -> str:
     count = len(summary.classes)
     return f"{summary.name}: {count:,} {_NOUNS[summary.target][count != 1]}"
 
@@ -29,7 +30,7 @@ def data_lines(summary: Summary, augmentation: Augmentation, size: Size = 1) -> 
     """`size` is that of the model's input, of which only the shape counts."""
     names = some((repr(name) if "," in name else name for name in summary.classes), 4)
     counts = (
-        f"{_title(summary)} ({names}), "
+        f"{title(summary)} ({names}), "
         f"{summary.train:,} training and {summary.val:,} validation images, typically "
         f"{summary.short_sides[1]} px."
     )
@@ -56,7 +57,8 @@ def data_lines(summary: Summary, augmentation: Augmentation, size: Size = 1) -> 
             "--fit stretch keeps it all."
         )
     if summary.target == "number" and (augmentation.flip or augmentation.shift):
-        lines.append("If a number is a direction or a position, pass --no-flip --shift 0.")
+        flags = "--no-flip " * bool(augmentation.flip) + "--shift 0"
+        lines.append(f"If a number is a direction or a position, pass {flags}.")
     return lines
 
 
@@ -65,15 +67,16 @@ def _leak(summary: Summary) -> list[str]:
         return []
     return [
         f"In your split, {len(pairs):,} of the validation images are near copies of training "
-        f"images, such as {pairs[0][0]} of {pairs[0][1]}. They flatter the accuracy."
+        f"images, such as {pairs[0][0]} of {pairs[0][1]}. They flatter the "
+        f"{METRICS[summary.target].word}."
     ]
 
 
-def _named_sets(title: str, sets: Sequence[Sequence[str]]) -> list[RenderableType]:
+def _named_sets(heading: str, sets: Sequence[Sequence[str]]) -> list[RenderableType]:
     lines = [some(names) for names in sets[:MOST_SETS]]
     if len(sets) > MOST_SETS:
         lines.append(f"and {len(sets) - MOST_SETS:,} more, which --json lists")
-    return [section(title, bullets(lines))] if sets else []
+    return [section(heading, bullets(lines))] if sets else []
 
 
 def _outputs(summary: Summary) -> RenderableType:
@@ -84,7 +87,7 @@ def _outputs(summary: Summary) -> RenderableType:
     rows = zip(summary.classes, summary.train_counts, summary.val_counts, strict=True)
     for label, (name, train, val) in enumerate(rows):
         spread = (
-            f"{figure:,.0f}" if 1e4 <= abs(figure) < 1e9 else f"{figure:.4g}"
+            amount(figure)
             for s in summary.spreads[label : label + 1]
             for figure in (s.least, s.mean, s.most, s.std)
         )
@@ -106,7 +109,7 @@ def data_report(summary: Summary) -> RenderableType:
         *_leak(summary),
     ]
     parts: list[RenderableType] = [
-        literal(_title(summary), "bold"),
+        literal(title(summary), "bold"),
         section(_NOUNS[summary.target][1].title(), _outputs(summary)),
         section("Images", bullets(facts)),
         *_named_sets("Duplicates", summary.duplicate_files),

@@ -13,7 +13,7 @@ from PIL import Image
 from widthtune.report import evaluation, recommendation
 from widthtune.report.data import data_lines
 from widthtune.report.plots import curve_plots, figures, render
-from widthtune.report.training import CURVE_NOTE
+from widthtune.report.training import curve_note
 from widthtune.search.result import Recommendation
 from widthtune.trained.evaluation import Evaluation
 
@@ -25,7 +25,7 @@ def _page(template: str, drawn: dict[str, Figure], **names: Any) -> str:
 
 
 def html_report(result: Recommendation) -> str:
-    data = data_lines(result.data, result.task.augmentation)
+    data = data_lines(result.data, result.task.augmentation, result.resolution)
     return _page("report.html", figures(result), result=result, words=recommendation, data=data)
 
 
@@ -38,11 +38,11 @@ def evaluation_page(result: Evaluation) -> str:
     curve, shown = result.trained.curve, zip(result.mistakes, result.thumbnails, strict=False)
     return _page(
         "evaluation.html",
-        curve_plots(curve) if len(curve) > 1 else {},
+        curve_plots(curve, result.trained.target.metric) if len(curve) > 1 else {},
         result=result,
         words=evaluation,
         mistakes=[(one, _jpeg(pixels)) for one, pixels in shown if pixels is not None],
-        curve_note=CURVE_NOTE,
+        curve_note=curve_note(result.trained),
     )
 
 

@@ -3,16 +3,20 @@
 from rich.console import Group, RenderableType
 
 from widthtune.errors import some
+from widthtune.models.receptive_field import ReceptiveField
+from widthtune.report.data import title
 from widthtune.report.profile import Bars
 from widthtune.report.text import Command, bullets, literal, percent, section, table
 from widthtune.saturation.relevance import ALPHA, Relevance
+from widthtune.scores import METRICS
+from widthtune.shapes import size_text
 from widthtune.trained.feeding import Feeding
 from widthtune.trained.inspection import Inspection
 
 
 def inspection_report(found: Inspection) -> RenderableType:
     verdict = "no verdict on its width" if found.verdict == "unknown" else found.verdict
-    size = f"width {found.width:g} and {found.resolution} px"
+    size = f"width {found.width:g} and {found.pixels}"
     size += f", cut after {found.cut}" if found.cut else ""
     parts: list[RenderableType] = [
         literal(
@@ -24,10 +28,12 @@ def inspection_report(found: Inspection) -> RenderableType:
         caveat = ", which is not final accuracy" * (found.state == "short run")
         caveat += ", as it is fed here" * found.misfed
         parts.append(literal(f"Validation accuracy: {found.accuracy:.1%}{caveat}."))
+    elif found.score is not None:
+        metric, caveat = METRICS[found.data.target], ", which is not final"
+        text = metric.text(found.score) + caveat * (found.state == "short run")
+        parts.append(literal(f"Validation {metric.name}: {text}."))
     columns = {
-        "sees px": {
-            name: f"{f.smallest}-{f.largest}" for name, f in found.receptive_fields.items()
-        },
+        "sees px": {name: _seen(field) for name, field in found.receptive_fields.items()},
         "probe": {name: percent(accuracy) for name, accuracy in found.probes.items()},
     }
     parts += [
@@ -42,10 +48,15 @@ def inspection_report(found: Inspection) -> RenderableType:
     return Group(*parts)
 
 
+def _seen(field: ReceptiveField) -> str:
+    """Down and across, if those differ."""
+    return " x ".join(dict.fromkeys(f"{side.smallest}-{side.largest}" for side in field.sides))
+
+
 def _input_lines(found: Inspection) -> list[str]:
     data = found.data
     counts = (
-        f"{data.name}: {len(data.classes):,} classes ({some(data.classes)}), {data.train:,} "
+        f"{title(data)} ({some(data.classes)}), {data.train:,} "
         f"training and {data.val:,} validation images. Skipped files: {len(data.skipped_files):,}."
     )
     feeding = _feeding_lines(found.feeding, found.fit) if found.feeding else []
@@ -61,9 +72,10 @@ def _feeding_lines(feeding: Feeding, fit: str) -> list[str]:
         }
         return f"({said[feeding.origins[aspect]]})"
 
+    size = size_text(feeding.resolution)
     mean, std = (", ".join(f"{n:g}" for n in values) for values in (feeding.mean, feeding.std))
     return [
-        f"Resolution: {feeding.resolution} px, by {fit} {origin('resolution', '--resolution')}.",
+        f"Resolution: {size} px, by {fit} {origin('resolution', '--resolution')}.",
         f"Normalisation: mean {mean} and std {std} {origin('normalisation', '--mean and --std')}.",
         f"Order of classes: {some(feeding.classes)} {origin('classes', '--classes')}.",
     ]

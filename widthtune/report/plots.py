@@ -12,7 +12,9 @@ from matplotlib.ticker import EngFormatter, LogLocator, NullFormatter, PercentFo
 
 from widthtune.report.recommendation import several, short_name
 from widthtune.saturation.profile import BAND
+from widthtune.scores import Metric
 from widthtune.search.result import Recommendation
+from widthtune.shapes import side_of, size_text
 from widthtune.training.curve import Point
 from widthtune.training.trial import Trial
 
@@ -46,13 +48,11 @@ def _plain(text: str) -> str:
 def accuracy_plot(result: Recommendation) -> Figure:
     figure, axes = _axes()
     trials = _scored(result)
-    for side, cut in sorted({(trial.resolution, trial.cut or "") for trial in trials}):
+    for side, pixels, cut in sorted({(t.side, t.run.pixels, t.cut or "") for t in trials}):
         line = sorted(
-            (t.macs, t.balanced_accuracy or 0, t.width)
-            for t in trials
-            if (t.resolution, t.cut or "") == (side, cut)
+            (t.macs, t.score or 0, t.width) for t in trials if (t.side, t.cut or "") == (side, cut)
         )
-        label = _plain(f"{side} px{f', cut after {cut}' * bool(cut)}")
+        label = _plain(f"{pixels}{f', cut after {cut}' * bool(cut)}")
         axes.plot(*[*zip(*line, strict=True)][:2], "s--" if cut else "o-", label=label)
         for macs, accuracy, width in line:
             axes.annotate(
@@ -67,25 +67,26 @@ def accuracy_plot(result: Recommendation) -> Figure:
     chosen = [t for t in trials if t.variant == result.choice.variant]
     axes.scatter(
         [t.macs for t in chosen],
-        [t.balanced_accuracy or 0 for t in chosen],
+        [t.score or 0 for t in chosen],
         180,
         "none",
         edgecolors=RED,
     )
     costs = [result.macs, *(trial.macs for trial in trials)]
-    _against_cost(axes, costs, "MACs an image", "Short-run accuracy")
+    _against_cost(axes, costs, "MACs an image", "Short-run", result.scoring)
     return figure
 
 
-def _against_cost(axes: Axes, costs: Sequence[float], cost: str, accuracy: str) -> None:
-    axes.set(xscale="log", xlabel=cost, ylabel=accuracy)
+def _against_cost(axes: Axes, costs: Sequence[float], cost: str, when: str, metric: Metric) -> None:
+    axes.set(xscale="log", xlabel=cost, ylabel=f"{when} {metric.word}")
     axes.set_xlim(min(costs) / 1.6, max(costs) * 1.6)
     axes.xaxis.set(
         major_locator=LogLocator(subs=(1, 2, 5) if max(costs) < 30 * min(costs) else (1,)),
         major_formatter=EngFormatter(),
         minor_formatter=NullFormatter(),
     )
-    axes.yaxis.set_major_formatter(PercentFormatter(1, 0))
+    if metric.in_percent:
+        axes.yaxis.set_major_formatter(PercentFormatter(1, 0))
     axes.margins(y=0.15)
     axes.legend(frameon=False, fontsize=9)
 
@@ -118,7 +119,7 @@ def front_plot(result: Recommendation) -> Figure:
     axes.scatter(getattr(result.choice, measure), level, 180, "none", edgecolors=RED)
     if limit:
         axes.axvline(limit, color=RED, linestyle=":", label="budget")
-    _against_cost(axes, [*costs, limit or costs[0]], _MEASURES[measure], "Expected accuracy")
+    _against_cost(axes, [*costs, limit or costs[0]], _MEASURES[measure], "Expected", result.scoring)
     return figure
 
 
@@ -126,7 +127,7 @@ def saturation_map(result: Recommendation) -> Figure:
     figure, axes = _axes()
     trials = _scored(result)
     widths = sorted({result.width, *(trial.width for trial in trials)})
-    sides = sorted({result.resolution, *(trial.resolution for trial in trials)})
+    sides = sorted({result.resolution, *(trial.resolution for trial in trials)}, key=side_of)
     grid = np.full((len(widths), len(sides)), np.nan)
     for trial in sorted(trials, key=lambda trial: trial.cut == result.cut):
         grid[widths.index(trial.width), sides.index(trial.resolution)] = trial.mean_saturation
@@ -149,7 +150,7 @@ def saturation_map(result: Recommendation) -> Figure:
     axes.add_patch(
         Rectangle(corner, 1, 1, fill=False, edgecolor=RED, linewidth=2, clip_on=False, zorder=3)
     )
-    axes.set_xticks(np.arange(len(sides)) + 0.5, [f"{side} px" for side in sides])
+    axes.set_xticks(np.arange(len(sides)) + 0.5, [f"{size_text(side)} px" for side in sides])
     axes.set_yticks(np.arange(len(widths)) + 0.5, [f"{width:g}" for width in widths])
     axes.set(xlabel="Resolution", ylabel="Width")
     figure.colorbar(image, format=PercentFormatter(1), label="Mean saturation")
@@ -177,14 +178,15 @@ def profile_plot(trial: Trial, result: Recommendation) -> Figure:
     return figure
 
 
-def curve_plots(curve: Sequence[Point]) -> dict[str, Figure]:
+def curve_plots(curve: Sequence[Point], metric: Metric) -> dict[str, Figure]:
     made, epochs = {}, [point.epoch for point in curve]
     for name, field in (("Training loss", "loss"), ("Validation score", "score")):
         made[name], axes = _axes(2.6)
         values = np.array([getattr(point, field) for point in curve], float)
         axes.plot(epochs, values, "o-", color=BLUE, markersize=3)
         axes.set(xlabel="Epoch", ylabel=name)
-    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    if metric.in_percent:
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
     return made
 
 

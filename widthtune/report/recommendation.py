@@ -16,11 +16,11 @@ from widthtune.saturation.profile import BAND
 from widthtune.search.result import Option, Recommendation
 from widthtune.training.trial import Trial
 
-NOT_FINAL = (
-    "Accuracy after a short run, as a mean over classes. It is below the final one, and only "
-    "compares the sizes. Used: the share of a layer's width that carries its variance (its "
-    "saturation), as a mean over layers."
-)
+_SCORES = {
+    "class": "Accuracy after a short run, as a mean over classes",
+    "tags": "Mean average precision (mAP) after a short run",
+    "number": "R² after a short run: the share of the variance that is explained",
+}
 _LEFT = "", "Cut", "Idle layers"  # the columns of text
 _LIMITS: dict[str, Callable[[float], str]] = {
     "params": lambda count: f"{count_text(count)} parameters",
@@ -136,7 +136,7 @@ def option_rows(result: Recommendation) -> list[list[str]]:
             seconds_text(option.latency) if option.latency else "-",
             *(bytes_text(size) if size else "" for size in (option.memory, option.file_size)),
         )
-        full = "" if option.full_accuracy is None else percent(option.full_accuracy, 1)
+        full = "" if option.full_accuracy is None else result.scoring.text(option.full_accuracy)
         rows.append([name, *size, *costs, _expected(option, result), full])
     return _filled(rows)
 
@@ -151,7 +151,8 @@ def option_note(result: Recommendation) -> str:
     note += f"Latency: a batch of {budget.latency_batch}, by {runtime}."
     note += f" Memory: a training step of {budget.step_batch} images." * ("Memory" in rows[0])
     if expected := "".join(_expected(option, result) for _, option in _options(result)):
-        note += " Expected: points of final accuracy against the advice"
+        points = "points" if result.scoring.in_percent else "hundredths"
+        note += f" Expected: {points} of final {result.scoring.word} against the advice"
         note += ", with the range that holds four times in five." if "±" in expected else "."
         note += " * Not trained." * ("*" in expected)
     return note
@@ -159,13 +160,21 @@ def option_note(result: Recommendation) -> str:
 
 def trial_rows(result: Recommendation) -> list[list[str]]:
     heading, *sizes = _sizes(result, [trial.variant for trial in result.trials])
-    rows = [[*heading, "Steps", "Accuracy", "Used", "Time", "Idle layers"]]
+    rows = [[*heading, "Steps", result.scoring.heading, "Used", "Time", "Idle layers"]]
     for trial, size in zip(result.trials, sizes, strict=True):
-        accuracy = trial.failure or percent(trial.balanced_accuracy, 1)
+        accuracy = trial.failure or result.scoring.text(trial.score)
         used, idle = percent(trial.mean_saturation), _idle(trial) * (not result.front)
         steps = str(trial.steps or "frozen")
         rows.append([*size, steps, accuracy, used, seconds_text(trial.seconds), idle])
     return _filled(rows)
+
+
+def trial_note(result: Recommendation) -> str:
+    return (
+        f"{_SCORES[result.data.target]}. It is below the final one, and only compares the sizes. "
+        "Used: the share of a layer's width that carries its variance (its saturation), as a mean "
+        "over layers."
+    )
 
 
 def _idle(trial: Trial) -> str:
@@ -269,11 +278,15 @@ def recommendation_report(result: Recommendation) -> RenderableType:
         parts.append(section("Weak evidence", bullets(result.warnings), style="bold yellow"))
     if result.trials:
         trials = _table(trial_rows(result), [trial is chosen for trial in result.trials])
-        parts.append(section("Short runs", trials, literal(NOT_FINAL, "dim")))
+        parts.append(section("Short runs", trials, literal(trial_note(result), "dim")))
     parts += filter(None, [_profile(result)])
     if result.task.pretrained and result.weights:
         parts.append(section("Weights", bullets(result.weights.values())))
-    parts.append(section("Data", bullets(data_lines(result.data, result.task.augmentation))))
+    parts.append(
+        section(
+            "Data", bullets(data_lines(result.data, result.task.augmentation, result.resolution))
+        )
+    )
     if not _kept(result):
         parts.append(section("Build it in Python, or train it in full"))
         parts += map(Command, commands(result))

@@ -57,6 +57,13 @@ def percent(share: float | None, digits: int = 0) -> str:
     return "-" if share is None else f"{share:.{digits}%}"
 
 
+def amount(value: float | None) -> str:
+    """A number in the user's units."""
+    if value is None:
+        return "-"
+    return f"{value:,.0f}" if 1e4 <= abs(value) < 1e9 else f"{value:.4g}"
+
+
 class Command:
     """A line to copy. It is never wrapped, since a break would end up in the shell."""
 

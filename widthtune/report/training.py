@@ -8,14 +8,34 @@ from rich.console import Group, RenderableType
 from widthtune.errors import for_shell
 from widthtune.quantities import count_text, seconds_text
 from widthtune.report.data import data_lines
-from widthtune.report.text import Command, bullets, literal, percent, section, table
+from widthtune.report.text import Command, amount, bullets, literal, section, table
 from widthtune.training.saved import Trained
 
 CURVE_ROWS, WEAKEST = 10, 5
-CURVE_NOTE = (
-    "Validation is the mean over classes, and before the last epoch may be of a sample. The loss "
-    "is that of training, with label smoothing, so it does not reach 0."
-)
+_LOSSES = {
+    "class": "with label smoothing, so it does not reach 0",
+    "tags": "the binary cross-entropy of each tag",
+    "number": "the squared error, over the variance of each number",
+}
+_WEAKEST = {
+    "class": ("Weakest classes", "Class", "Images", "Right"),
+    "tags": ("Weakest tags", "Tag", "Images", "Average precision"),
+    "number": ("Numbers, weakest first", "Number", "Images", "R²", "Mean error, in its units"),
+}
+_ONE_ANSWER = {
+    "class": 'classes[model(preprocess("image.jpg")[None]).argmax()]',
+    "tags": 'dict(zip(classes, model(preprocess("image.jpg")[None])[0].sigmoid().tolist()))',
+    "number": 'dict(zip(classes, model(preprocess("image.jpg")[None])[0].tolist()))',
+}
+
+
+def curve_note(trained: Trained) -> str:
+    kind = trained.target.kind
+    score = "the mean over classes" if kind == "class" else trained.metric
+    return (
+        f"Validation is {score}, and before the last epoch may be of a sample. The loss is that of "
+        f"training, {_LOSSES[kind]}."
+    )
 
 
 def model_name(trained: Trained) -> str:
@@ -35,25 +55,36 @@ def _curve(trained: Trained) -> list[RenderableType]:
     rows = table("Epoch", "Loss", "Validation", "", left=[3])
     for point in trained.curve[:: -ceil(len(trained.curve) / CURVE_ROWS)][::-1]:
         bar = "#" * round(40 * (point.score or 0))
-        rows.add_row(f"{point.epoch:g}", f"{point.loss:.3f}", percent(point.score, 1), bar)
-    return [section("Curves", rows, literal(CURVE_NOTE, "dim"))]
+        rows.add_row(
+            f"{point.epoch:g}", f"{point.loss:.3f}", trained.target.metric.text(point.score), bar
+        )
+    return [section("Curves", rows, literal(curve_note(trained), "dim"))]
 
 
 def _weakest(trained: Trained) -> list[RenderableType]:
-    counts = trained.data.val_counts if trained.data else ()
-    classes = zip(trained.class_scores, trained.classes, counts, strict=False)  # none, if old
-    weak = sorted(entry for entry in classes if entry[0] is not None and entry[0] < 1)
-    rows = table("Class", "Images", "Right", left=[0])
-    for recall, name, count in weak[:WEAKEST]:
-        rows.add_row(literal(name), f"{count:,}", percent(recall, 1))
-    return [section("Weakest classes", rows)] if weak else []
+    counts, kind = trained.data.val_counts if trained.data else (), trained.target.kind
+    scores = zip(trained.class_scores, range(len(counts)), strict=False)  # none, if old
+    shown = (
+        entry for entry in scores if entry[0] is not None and (entry[0] < 1 or kind == "number")
+    )
+    weak = sorted(shown, key=lambda entry: (entry[0], trained.classes[entry[1]]))
+    title, *headings = _WEAKEST[kind]
+    rows = table(*headings, left=[0])
+    for score, at in weak[:WEAKEST]:
+        figures = trained.target.metric.text(score), *map(amount, trained.mean_errors[at : at + 1])
+        rows.add_row(literal(trained.classes[at]), f"{counts[at]:,}", *figures)
+    return [section(title, rows)] if weak else []
 
 
 def training_report(trained: Trained) -> RenderableType:
     counts = trained.data.val_counts if trained.data else ()
-    verdict = f"{model_name(trained)}: {score_text(trained.score, counts, 'validation accuracy')}"
+    score, right = f"validation {trained.metric} {trained.target.metric.text(trained.score)}", ""
+    if trained.accuracy is not None:
+        score = score_text(trained.score, counts, "validation accuracy")
+        right = f"{trained.accuracy:.1%} of all validation images are right. "
+    verdict = f"{model_name(trained)}: {score}"
     details = (
-        f"{trained.accuracy:.1%} of all validation images are right. {count_text(trained.params)} "
+        f"{right}{count_text(trained.params)} "
         f"parameters, {count_text(trained.macs)} MACs. {trained.epochs:g} epochs "
         f"({trained.recipe.steps:,} steps) of {trained.recipe.optimizer} at a peak rate of "
         f"{trained.recipe.lr:g}, in {seconds_text(trained.seconds)}."
@@ -62,7 +93,8 @@ def training_report(trained: Trained) -> RenderableType:
     if trained.warnings:
         parts.append(section("Warnings", bullets(trained.warnings), style="bold yellow"))
     if trained.data:
-        parts.append(section("Data", bullets(data_lines(trained.data, trained.task.augmentation))))
+        lines = data_lines(trained.data, trained.task.augmentation, trained.resolution)
+        parts.append(section("Data", bullets(lines)))
     folder = str(trained.directory)
     return Group(
         *parts,
@@ -74,5 +106,5 @@ def training_report(trained: Trained) -> RenderableType:
         Command(for_shell("widthtune", "export", folder, "--onnx", "model.onnx")),
         section("In Python"),
         Command(f"model, preprocess, classes = widthtune.load({folder!r})"),
-        Command('classes[model(preprocess("image.jpg")[None]).argmax()]'),
+        Command(_ONE_ANSWER[trained.target.kind]),
     )

@@ -2,14 +2,16 @@
 
 from contextlib import suppress
 from dataclasses import replace
-from math import inf
+from math import inf, sqrt
 from time import monotonic
 
 import torch
 
+from widthtune.data.survey import Survey
 from widthtune.errors import WidthtuneError
 from widthtune.forecast.space import Budget, Space
-from widthtune.models.builder import Builder, WrongResolution, check_resolution
+from widthtune.models.builder import Builder, WrongResolution
+from widthtune.models.catalogue import USUAL_RESOLUTION
 from widthtune.models.cuts import WrongCut
 from widthtune.models.receptive_field import receptive_fields
 from widthtune.models.scaling import TooLarge, WrongWidth
@@ -21,6 +23,18 @@ from widthtune.search.costs import Costs
 from widthtune.search.filling import Filler
 from widthtune.search.timers import Timer
 from widthtune.settings import Offer, Schedule
+from widthtune.shapes import (
+    STRIDE,
+    Size,
+    allowed,
+    aspect_of,
+    compact,
+    same_shape,
+    shaped,
+    side_of,
+    size_text,
+    up_to,
+)
 from widthtune.training.recipe import batch_size, full_convolutions, short_steps
 
 WIDTHS = (0.125, 0.25, 0.5, 1.0, 2.0)
@@ -29,14 +43,19 @@ BUDGET_WIDTHS = (0.125, 0.1875, 0.25, 0.375, 0.5, 0.75, 1.0, 1.5, 2.0)
 LOWEST_RESOLUTION = 32
 
 
-def default_resolutions(own: int) -> list[int]:
-    """Doublings from 32 px, then the model's own.
+def default_resolutions(own: Size, aspect: float = 1) -> list[Size]:
+    """Doublings from 32 px, or for rectangles from a short side of 16, then the model's own.
 
     >>> default_resolutions(224), default_resolutions(288), default_resolutions(28)
     ([32, 64, 128, 224], [32, 64, 128, 288], [28])
+    >>> default_resolutions((80, 640), 8)
+    [(16, 128), (32, 256), (64, 512), (80, 640)]
     """
+    if aspect != 1:
+        sides = ((STRIDE << power) * sqrt(max(aspect, 1 / aspect)) for power in range(8))
+        return up_to(own, (side for side in sides if 1.2 * side > LOWEST_RESOLUTION), aspect, 1.2)
     doublings = (LOWEST_RESOLUTION << power for power in range(7))
-    return [*(side for side in doublings if side * 1.4 < own), own]
+    return up_to(own, doublings, aspect, 1.4)
 
 
 class NothingFits(WidthtuneError):
@@ -44,19 +63,19 @@ class NothingFits(WidthtuneError):
 
 
 class Candidates:
-    """`side` is the images' own, for a model that takes none of the default resolutions."""
+    """All have one shape: that of the offer, or else the one that suits the images."""
 
     def __init__(
         self,
         builder: Builder,
         offer: Offer,
-        side: int,
+        survey: Survey,
         timer: Timer,
         several: bool = False,
         step_batch: int | None = None,
     ) -> None:
-        self.builder, self.offer, self.side, self.several = builder, offer, side, several
-        self.name, self._own = builder.family.name, builder.family.resolution
+        self.builder, self.offer, self.survey, self.several = builder, offer, survey, several
+        self.name = builder.family.name
         self.budget = Budget(
             offer.max_params,
             offer.max_macs,
@@ -68,20 +87,41 @@ class Candidates:
         )
         self.costs = Costs(builder.for_sizing(), self.budget, timer)
         self.widths = list(offer.widths or self._default_widths())
-        self.offered = list(offer.resolutions or self._default_resolutions())
+        self._take_shape(self._first_aspect())
         self._refusals: dict[str, dict[str, WidthtuneError]] = {}
         self.complete = True  # False if time ran out while sizing
         for width in self.widths:
             builder.check_width(width)
-        for resolution in self.offered:
-            check_resolution(resolution)
         self.smallest = self._smallest()
+
+    def _first_aspect(self) -> float:
+        family, listed = self.builder.family, self.offer.resolutions
+        own = family.resolution
+        if not listed:
+            keeps = family.trained or (isinstance(own, tuple) and not self.several)
+            return aspect_of(own) if keeps else self.survey.aspect
+        if family.trained and family.known_resolution and not same_shape(listed[-1], own):
+            raise WidthtuneError(
+                f"Your model takes {size_text(own)} px, and can't be compared with inputs of "
+                f"another shape, such as {size_text(listed[-1])}. Give --resolutions of its own "
+                "shape, or first train it on the new one with --checkpoint and --resolution."
+            )
+        return aspect_of(listed[-1])
+
+    def _take_shape(self, aspect: float) -> None:
+        own, self.aspect = self.builder.family.resolution, aspect
+        self._own = (
+            own
+            if same_shape(own, shaped(USUAL_RESOLUTION, aspect))
+            else shaped(side_of(own), aspect)
+        )
+        self.offered = list(self.offer.resolutions or self._default_resolutions())
 
     def _default_widths(self) -> tuple[float, ...]:
         return BUDGET_WIDTHS if self.budget else WIDTHS
 
-    def _default_resolutions(self) -> list[int]:
-        return default_resolutions(self._own)
+    def _default_resolutions(self) -> list[Size]:
+        return default_resolutions(self._own, self.aspect)
 
     @property
     def fills_resolutions(self) -> bool:
@@ -94,7 +134,7 @@ class Candidates:
             builder.set_classes(classes)
         self.costs.forget()
 
-    def variant(self, width: float, resolution: int, cut: str | None = None) -> Variant:
+    def variant(self, width: float, resolution: Size, cut: str | None = None) -> Variant:
         return Variant(width, resolution, cut=cut or self.builder.family.cut, model=self.name)
 
     @property
@@ -106,7 +146,7 @@ class Candidates:
         try:
             self.costs.of(variant)
         except WrongResolution as error:
-            self._refuse("{} px", str(variant.resolution), error)
+            self._refuse("{} px", size_text(variant.resolution), error)
         except WrongWidth as error:
             self._refuse("width {}", f"{variant.width:g}", error)
         except WrongCut as error:
@@ -116,15 +156,24 @@ class Candidates:
         return False
 
     def _smallest(self) -> Variant:
-        """The narrowest whole network, at the lowest resolution that it takes."""
-        for side in self.offered + [self.side] * (not self.offer.resolutions):
+        """The narrowest whole network, at the lowest resolution that it takes.
+
+        Failing the usual ones, the images' own size is tried and, for a model alone, squares.
+        """
+        free, shape = not self.offer.resolutions, compact(self.survey.shape)
+        images: list[Size] = [self.survey.side] * (self.aspect == 1)
+        images += [shape] * (not self.several or same_shape(shape, self._own))
+        for side in dict.fromkeys(self.offered + [*filter(allowed, images)] * free):
             if found := self._narrowest(side):
                 if side not in self.offered:
-                    self.offered, self._own = [side], side
+                    self.offered, self._own, self.aspect = [side], side, aspect_of(side)
                 return found
+        if free and self.aspect != 1 and not self.several:
+            self._take_shape(1)
+            return self._smallest()
         raise [error for errors in self._refusals.values() for error in errors.values()][-1]
 
-    def _narrowest(self, side: int) -> Variant | None:
+    def _narrowest(self, side: Size) -> Variant | None:
         """Raises if the model runs at this resolution but can't be scaled at all."""
         objections: list[WrongWidth] = []
         for width in sorted(self.widths, key=lambda width: width == 1):
@@ -134,7 +183,7 @@ class Candidates:
                 self.costs.of(variant := self.variant(width, side))
                 return variant
             except WrongResolution as error:
-                self._refuse("{} px", str(side), error)
+                self._refuse("{} px", size_text(side), error)
                 return None
             except WrongWidth as error:
                 objections.append(error)
@@ -171,7 +220,9 @@ class Candidates:
             own = [cut for cut in self.offer.cuts if self.possible(replace(self.smallest, cut=cut))]
             return own or [None]
         found: list[str] = []
-        for side in dict.fromkeys([max(self._own, self.offered[-1]), *self.offered[::-1]]):
+        for side in dict.fromkeys(
+            [max(self._own, self.offered[-1], key=side_of), *self.offered[::-1]]
+        ):
             with suppress(WrongResolution):
                 model = self.costs.builder.sample(replace(self.smallest, resolution=side))
                 found = find_cuts(model, self.costs.builder.example(side, 1))
@@ -185,7 +236,7 @@ class Candidates:
             self._refuse("{}", "cuts", WrongCut(cause))
         return cuts
 
-    def _widths_at(self, side: int) -> list[float]:
+    def _widths_at(self, side: Size) -> list[float]:
         taken = []
         for width in self.widths:
             try:
@@ -202,8 +253,9 @@ class Candidates:
         offer, budget = self.offer, self.budget
         free_widths = not (offer.widths or self.costs.timer.listed)
         free_sides = self.fills_resolutions
-        halfway = [side * 3 // 2 for side in self.offered if free_sides and free_widths]
-        sides = sorted({*self.offered, *(s for s in halfway if 1.1 * s < self.offered[-1])})
+        halfway = (1.5 * side_of(side) for side in self.offered if free_sides and free_widths)
+        between = up_to(self.offered[-1], halfway, self.aspect, 1.1)
+        sides = sorted({*self.offered, *between}, key=side_of)
         variants, usable, filler = list[Variant](), [], Filler(self.costs)
         for side in sides:
             progress(f"Sizing {self.name}", sides.index(side), len(sides))
@@ -219,10 +271,10 @@ class Candidates:
                 variants += filler.row(row, narrowest, free_widths) if budget and row else row
             if len(variants) == before:
                 break  # more pixels cost more
-        if str(self._own) in self._refusals.get("{} px", {}):
+        if size_text(self._own) in self._refusals.get("{} px", {}):
             self._own = usable[-1]
         if free_sides and not free_widths:
-            variants += filler.highest(variants, self.offered)
+            variants += filler.highest(variants, self.offered, self.aspect)
         return variants
 
     def space(
@@ -237,7 +289,7 @@ class Candidates:
             tuple(variants),
             lambda variant: self.costs.of(variant).macs,
             classes,
-            self.side,
+            self.survey.held(self.aspect),
             receptive_fields(model, self.example),
             kept_layers(model, self.example, filter(None, cuts)),
             self.offer.tolerance,

@@ -10,6 +10,7 @@ from widthtune.models.cuts import WrongCut
 from widthtune.models.scaling import TooLarge, WrongWidth
 from widthtune.models.variant import Variant
 from widthtune.search.costs import Costs
+from widthtune.shapes import Size, side_of, up_to
 
 FINE_WIDTHS = (*(n / 64 for n in range(4, 32)), *(n / 32 for n in range(16, 65)))
 FINE_RESOLUTION = 16
@@ -27,6 +28,12 @@ def last_that_fits(
             open_, best = (open_[index:], variant) if used <= 1 else (open_[:index], best)
             guess = getattr(variant, axis) / sqrt(min(used, 4))
     return best
+
+
+def fine_sizes(low: Size, high: Size, aspect: float) -> list[Size]:
+    """Those between two, in small steps."""
+    sides = range(round(side_of(low)), round(side_of(high)), FINE_RESOLUTION)
+    return [size for size in up_to(high, sides, aspect)[:-1] if side_of(size) > side_of(low)]
 
 
 class Filler:
@@ -50,7 +57,7 @@ class Filler:
         widest, budget = None, costs.budget
         if first.cut in self._last:
             before, its_narrowest = self._last[first.cut]
-            guess = before.width * before.resolution / first.resolution
+            guess = before.width * before.side / first.side
             same_weights = costs.of(narrowest).params == costs.of(its_narrowest).params
             if same_weights and not budget.grows_with_input:
                 widest = replace(before, resolution=first.resolution)
@@ -59,13 +66,13 @@ class Filler:
         self._last[first.cut] = widest, narrowest
         return [*(variant for variant in listed if variant.width < widest.width), widest]
 
-    def highest(self, variants: list[Variant], offered: list[int]) -> list[Variant]:
+    def highest(self, variants: list[Variant], offered: list[Size], aspect: float) -> list[Variant]:
         """For each width and cut, the highest resolution that fits, if it lies between two."""
         found = []
         for top in {(variant.width, variant.cut): variant for variant in variants}.values():
-            above = min((side for side in offered if side > top.resolution), default=0)
-            sides = range(top.resolution + FINE_RESOLUTION, above, FINE_RESOLUTION)
-            rising = [replace(top, resolution=side) for side in sides]
-            guess = top.resolution / sqrt(self.share(top) or 1) if rising else 0
-            found.append(last_that_fits(rising, "resolution", self.share, guess))
+            above = next((size for size in offered if side_of(size) > top.side), top.resolution)
+            sizes = fine_sizes(top.resolution, above, aspect)
+            rising = [replace(top, resolution=size) for size in sizes]
+            guess = top.side / sqrt(self.share(top) or 1) if rising else 0
+            found.append(last_that_fits(rising, "side", self.share, guess))
         return [variant for variant in found if variant]

@@ -90,7 +90,7 @@ class Lineup:
 
     def _candidates(self, job: Job) -> Candidates:
         kind = TuningCandidates if job.builder.pretrained else Candidates
-        return kind(job.builder, self.offer, job.side, self.timer, self.several, self._step_batch)
+        return kind(job.builder, self.offer, job.survey, self.timer, self.several, self._step_batch)
 
     @property
     def first(self) -> Entry:

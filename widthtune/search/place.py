@@ -12,15 +12,18 @@ from widthtune.search.candidates import Candidates
 from widthtune.search.lineup import Entry, Lineup
 from widthtune.search.unscored import without_scores
 from widthtune.settings import Offer, Running, Setup
+from widthtune.shapes import aspect_of, side_of
 from widthtune.training.full import OLD_HOLD_OUT
 from widthtune.training.hardware import device_name
 from widthtune.training.recipe import Recipe, sample_sizes, short_recipe, tuning_sample
 from widthtune.training.task import Job
 
+ASPECT = "aspect"  # in the key of a search of rectangles
 # A digest also changes with these, and then it is not the model or the data that changed.
 FOLLOWS = {
     "model": ("widths", "resolutions", "pretrained"),
     "data": ("resolutions", "steps", "pretrained", "fit", "model"),
+    ASPECT: ("resolutions", "data"),
 }
 
 
@@ -38,6 +41,14 @@ def _digest(entry: Entry) -> str:
     job, candidates = entry.job, entry.candidates
     sample = candidates.costs.builder.sample(candidates.smallest)
     return job.model_digest(sample, weights=candidates.costs.builder.pretrained)
+
+
+def keep_squares(job: Job, out: Path | None) -> None:
+    """An earlier release took squares by default, whatever the images. Its search goes on so."""
+    if out and (out / SETTINGS).exists():
+        saved = read_json(out / SETTINGS)
+        if ASPECT not in saved and (saved["format"] == 1 or not saved.get("resolutions")):
+            job.survey = replace(job.survey, aspect=1)
 
 
 def find_place(lineup: Lineup, setup: Setup, running: Running, out: Path | None) -> Place:
@@ -77,8 +88,10 @@ def find_place(lineup: Lineup, setup: Setup, running: Running, out: Path | None)
     key |= {"latencies": lineup.timer.key} if lineup.timer.key else {}
     key |= {"step_batch": entries[0].candidates.budget.step_batch} if offer.max_memory else {}
     key |= {"normalisation": job.family.normalisation} if job.family.trained else {}
-    side = max(entry.candidates.offered[-1] for entry in entries)
-    side = max(side, job.family.resolution * job.family.trained * job.family.known_resolution)
+    sizes = [entry.candidates.offered[-1] for entry in entries]
+    sizes += [job.family.resolution] * (job.family.trained and job.family.known_resolution)
+    side = max(sizes, key=side_of)
+    key |= {ASPECT: round(aspect_of(side), 2)} if isinstance(side, tuple) else {}
     most = tuning_sample(classes or 0) if tuning else sample_sizes(recipe)
     return place(key, job.decode(side, most))
 
@@ -98,7 +111,7 @@ def _as_in_format_1(
     key |= {name: value for name, value in offer.key().items() if name not in Offer().key()}
     key |= {"cuts": offer.cuts} if any(offer.cuts or ()) else {}
     whole = Candidates(
-        job.builder, replace(offer, **grid, cuts=(None,)), job.side, candidates.costs.timer
+        job.builder, replace(offer, **grid, cuts=(None,)), job.survey, candidates.costs.timer
     )
     side = whole.space(classes=2, training=1).resolutions[-1]
     images = job.decode(side, sample_sizes(recipe), format_1=True)

@@ -14,7 +14,7 @@ from widthtune.records import check_claim, claim
 from widthtune.search.cluster import dask_client
 from widthtune.search.costs import load_costs, save_costs
 from widthtune.search.lineup import Lineup, Models, listed
-from widthtune.search.place import FOLLOWS, Place, find_place
+from widthtune.search.place import FOLLOWS, Place, find_place, keep_squares
 from widthtune.search.result import RESULT, Recommendation
 from widthtune.search.sampler import PlanSampler
 from widthtune.search.search import Search
@@ -35,6 +35,7 @@ from widthtune.settings import (
 from widthtune.training.hardware import device_name
 from widthtune.training.recipe import training_length
 from widthtune.training.start import open_job
+from widthtune.training.targets import target_for
 from widthtune.training.trial import Trial
 
 
@@ -71,8 +72,9 @@ def recommend(
     here = replace(setup, device=own_device(setup.device, remote))
     models = listed(model, setup.pretrained, keywords.get("checkpoint"))
     job = open_job(models[0], data, here, keywords, progress)
+    keep_squares(job, out := job.check_out(Saving.among(keywords).out))
     lineup = Lineup(models, job, offer, timer_for(offer, job.device), schedule.batch_size)
-    place = find_place(lineup, setup, running, job.check_out(Saving.among(keywords).out))
+    place = find_place(lineup, setup, running, out)
     folder, summary = place.folder, place.images.summary
 
     earlier = _earlier(place)
@@ -83,6 +85,9 @@ def recommend(
     training = training_length(schedule, summary.train, job.builder.pretrained)
     # Sizing leaves at least half of the time for trials.
     spaces = lineup.spaces(len(summary.classes), training, (monotonic() + deadline) / 2)
+    target = target_for(place.images)
+    metric, guessing = target.metric, target.guessing(place.images.val.labels)
+    spaces = {name: replace(s, metric=metric, guessing=guessing) for name, s in spaces.items()}
     jobs = {name: entry.job for name, entry in lineup.entries.items()}
 
     def held(result: Recommendation) -> Recommendation:
@@ -91,7 +96,7 @@ def recommend(
     with claim(folder, place.key, without_scores, FOLLOWS), ExitStack() as stack:
         save_costs(lineup.costs, folder, place.name)
         sampler = PlanSampler(spaces, sweep=running.sweep)
-        choices = distributions(lineup.cuts, job.builder.pretrained)
+        choices = distributions(lineup.cuts, job.builder.pretrained, sampler.rectangles)
         history = History(folder, place.name, running.storage, sampler, choices)
         search = Search(history, lineup, place.recipe, setup.seed, deadline, progress, on_trial)
         if (

@@ -18,8 +18,10 @@ from widthtune.models.catalogue import ModelLike, find_family
 from widthtune.models.receptive_field import ReceptiveField
 from widthtune.progress import silent
 from widthtune.records import FORMAT, SETTINGS, plain, read_json, typed, write_json
+from widthtune.scores import METRICS, Metric
 from widthtune.search.since import still_there, val_beside, with_changes_noted
 from widthtune.settings import Schedule, Setup
+from widthtune.shapes import Size
 from widthtune.training.full import train
 from widthtune.training.recipe import Recipe, tuning_sample
 from widthtune.training.saved import Trained
@@ -33,12 +35,12 @@ _OPTIONS = "choice", "stock", "smaller", "larger", "whole"
 
 @dataclass(frozen=True)
 class Option(Cost):
-    """`expected` is in points of final accuracy above the choice, if there is evidence."""
+    """`expected` is in points of the final score above the choice, if there is evidence."""
 
     trained: bool
     expected: float | None = None
     interval: tuple[float, float] | None = None  # meant to hold four of five true differences
-    full_accuracy: float | None = None  # only after `verify`
+    full_accuracy: float | None = None  # the score, by any metric; only after `verify`
 
 
 def _from_format_1(record: dict[str, Any]) -> dict[str, Any]:
@@ -101,8 +103,18 @@ class Recommendation:
         return self.choice.width
 
     @property
-    def resolution(self) -> int:
+    def resolution(self) -> Size:
+        """A whole number for a square, or else height and width."""
         return self.choice.resolution
+
+    @property
+    def metric(self) -> str:
+        """Of every score in it."""
+        return self.scoring.name
+
+    @property
+    def scoring(self) -> Metric:
+        return METRICS[self.data.target]
 
     @property
     def params(self) -> int:
@@ -181,6 +193,7 @@ class Recommendation:
                 "params",
                 "macs",
                 "predicted",
+                "metric",
             )
         }
         record = {"format": FORMAT, **headline, **plain(self)}

@@ -8,6 +8,7 @@ from optuna.distributions import BaseDistribution
 from optuna.trial import FrozenTrial, TrialState
 
 from widthtune.checks import WHOLE
+from widthtune.errors import WidthtuneError
 from widthtune.forecast.from_scratch import FromScratch
 from widthtune.forecast.outlook import Next, Outlook, Spaces
 from widthtune.forecast.plan import sweep_plan
@@ -17,9 +18,12 @@ from widthtune.forecast.tuning.shrinking import Shrinking
 from widthtune.models.variant import Variant
 from widthtune.training.trial import Trial
 
+SIDES = "input_height", "input_width"  # a study of rectangles has these for `resolution`
+
 
 def parameters(item: Next) -> dict[str, Any]:
-    return item.variant.axes() | {"cut": item.variant.cut or WHOLE, "steps": item.steps}
+    sides = dict(zip(SIDES, item.variant.input, strict=True))
+    return item.variant.axes() | sides | {"cut": item.variant.cut or WHOLE, "steps": item.steps}
 
 
 def recorded(trials: Sequence[FrozenTrial], only_model: str = "") -> list[Trial]:
@@ -46,7 +50,8 @@ class PlanPruner(optuna.pruners.BasePruner):
 class PlanSampler(optuna.samplers.BaseSampler):
     """Proposes `model`, `width`, `resolution`, `cut` and `steps`, and leaves the rest to `others`.
 
-    Once the plan is content, it proposes the advice.
+    Once the plan is content, it proposes the advice. For rectangles, `input_height` and
+    `input_width` take the place of `resolution`.
     """
 
     def __init__(
@@ -60,6 +65,11 @@ class PlanSampler(optuna.samplers.BaseSampler):
     @property
     def space(self) -> Space:
         return next(iter(self.spaces.values()))
+
+    @property
+    def rectangles(self) -> bool:
+        variants = (variant for space in self.spaces.values() for variant in space.variants)
+        return any(isinstance(variant.resolution, tuple) for variant in variants)
 
     def finished(self, study: optuna.Study) -> list[Trial]:
         trials = recorded(study.get_trials(deepcopy=False), next(iter(self.spaces)))
@@ -111,6 +121,11 @@ class PlanSampler(optuna.samplers.BaseSampler):
         param_distribution: BaseDistribution,
     ) -> Any:
         ours = parameters(self.proposal(study, trial.number))
+        if param_name == "resolution" and self.rectangles:
+            raise WidthtuneError(
+                f'The inputs are rectangles. Ask for "{SIDES[0]}" and "{SIDES[1]}" in place of '
+                '"resolution", or offer square resolutions.'
+            )
         if param_name in ours:
             return ours[param_name]
         return self.others.sample_independent(study, trial, param_name, param_distribution)

@@ -15,21 +15,24 @@ from optuna.distributions import (
 from optuna.trial import FrozenTrial, TrialState
 
 from widthtune.checks import WHOLE
-from widthtune.models.builder import LARGEST, SMALLEST
 from widthtune.models.scaling import NARROWEST, WIDEST
 from widthtune.saturation.profile import Profile
-from widthtune.search.sampler import PlanPruner, PlanSampler
+from widthtune.search.sampler import SIDES, PlanPruner, PlanSampler
 from widthtune.search.storage import Storage, quietly
+from widthtune.shapes import LARGEST, SMALLEST
 from widthtune.training.trial import OUT_OF_MEMORY, Trial, profile_figures
 
 
-def distributions(names: Mapping[str, Iterable[str]], frozen: bool) -> dict[str, BaseDistribution]:
+def distributions(
+    names: Mapping[str, Iterable[str]], frozen: bool, rectangles: bool = False
+) -> dict[str, BaseDistribution]:
     """`names` has each model's cuts. A run of `frozen` features has no steps."""
     cuts = dict.fromkeys(cut for own in names.values() for cut in own)
     models = {"model": CategoricalDistribution([*names])} if len(names) > 1 else {}
+    sides = SIDES if rectangles else ("resolution",)
     return models | {
         "width": FloatDistribution(NARROWEST, WIDEST, log=True),
-        "resolution": IntDistribution(SMALLEST, LARGEST, log=True),
+        **dict.fromkeys(sides, IntDistribution(SMALLEST, LARGEST, log=True)),
         "cut": CategoricalDistribution([WHOLE, *cuts]),
         "steps": IntDistribution(int(not frozen), 3_000_000, log=not frozen),
     }
@@ -71,7 +74,7 @@ class History:
         attributes = {"seed": trial.run.seed, "record": trial.to_dict()}
         for key, value in (profile_attributes(trial.profile) | attributes).items():
             asked.set_user_attr(key, value)
-        value, state = trial.balanced_accuracy, TrialState.FAIL
+        value, state = trial.score, TrialState.FAIL
         if value is not None:
             asked.report(value, trial.steps)
             state = TrialState.COMPLETE

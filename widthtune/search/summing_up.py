@@ -98,7 +98,7 @@ def verified(result: Recommendation, job: Job) -> Recommendation:
         trained = train_size(
             job, option.variant, result.full_schedule, result.seed, None, result.directory
         )
-        return replace(option, full_accuracy=trained.balanced_accuracy)
+        return replace(option, full_accuracy=trained.score)
 
     return replace(result, choice=train(result.choice), stock=result.stock and train(result.stock))
 

@@ -11,7 +11,8 @@ from widthtune.models.stages import record_calls
 from widthtune.models.variant import Variant
 from widthtune.progress import Progress
 from widthtune.search.candidates import Candidates
-from widthtune.search.filling import FINE_RESOLUTION, Filler, last_that_fits
+from widthtune.search.filling import Filler, fine_sizes, last_that_fits
+from widthtune.shapes import Size, side_of, up_to
 
 RESOLUTIONS = (32, 48, 64, 96, 128, 160, 192, 224, 288, 384)
 WIDTHS = (1.0, 0.75, 0.5, 0.25)
@@ -29,10 +30,10 @@ class TuningCandidates(Candidates):
             return tuple(width for width in widths if width >= NARROWEST)
         return WIDTHS_AMONG_SEVERAL if self.budget.params else (1.0,)
 
-    def _default_resolutions(self) -> list[int]:
-        return [*(side for side in RESOLUTIONS if side * 1.1 < self._own), self._own]
+    def _default_resolutions(self) -> list[Size]:
+        return up_to(self._own, RESOLUTIONS, self.aspect, 1.1)
 
-    def _narrowest(self, side: int) -> Variant | None:
+    def _narrowest(self, side: Size) -> Variant | None:
         """Nothing is narrowed to learn whether a resolution works."""
         widest = self.variant(max(self.widths), side)
         return widest if self.possible(widest) else None
@@ -43,16 +44,17 @@ class TuningCandidates(Candidates):
 
     def _estimate(self, variant: Variant) -> int:
         return round(
-            self.costs.of(self._usual(variant)).macs * (variant.side / self._reference) ** 2
+            self.costs.of(self._usual(variant)).macs
+            * (variant.side / side_of(self._reference)) ** 2
         )
 
     def _variants(
         self, cuts: list[str | None], deadline: float, progress: Progress
     ) -> list[Variant]:
-        near = sorted(self.offered, key=lambda side: abs(side - USUAL_SIDE))
+        near = sorted(self.offered, key=lambda side: abs(side_of(side) - USUAL_SIDE))
         self._reference = next(side for side in near if self._narrowest(side))
         variants, filler, budget = list[Variant](), Filler(self.costs), self.budget
-        fine = range(self.offered[0], self.offered[-1], FINE_RESOLUTION)
+        fine = fine_sizes(self.offered[0], self.offered[-1], self.aspect)
         filled, fitting = self.fills_resolutions, 0.0
         for width in sorted(self.widths, reverse=True):
             progress(f"Sizing {self.name}", 0, 0)
@@ -63,14 +65,14 @@ class TuningCandidates(Candidates):
                 usual = self._usual(self.variant(width, 0, cut))
                 if not self.possible(usual):
                     continue
-                sides = sorted({*self.offered, *(fine if filled else ())})
+                sides = sorted({*self.offered, *(fine if filled else ())}, key=side_of)
                 row = [replace(usual, resolution=side) for side in sides]
                 top: Variant | None = row[-1]
                 if fitting and cut != cuts[0] and not (budget.memory or self.costs.timer.listed):
                     # A cut is seldom run, so it is only taken to fit as its MACs do.
                     top = next((v for v in row[::-1] if self._estimate(v) <= fitting), None)
                 elif budget:
-                    guess = self._reference / sqrt(min(self.costs.share(usual), 1e3))
+                    guess = usual.side / sqrt(min(self.costs.share(usual), 1e3))
                     top = last_that_fits(row, "side", filler.share, guess)
                     used = self.costs.share(top) if top and budget.grows_with_input else inf
                     fitting = self._estimate(top) / max(used, 0.5) if top else 0

@@ -8,6 +8,7 @@ import optuna
 from optuna.trial import FrozenTrial, TrialState
 
 from widthtune.checks import WHOLE, cut_name
+from widthtune.data.survey import Survey
 from widthtune.errors import WidthtuneError
 from widthtune.models.builder import Builder
 from widthtune.models.catalogue import ModelLike, find_family
@@ -16,10 +17,11 @@ from widthtune.records import plain, typed
 from widthtune.saturation.profile import BAND, Profile
 from widthtune.search.candidates import Candidates
 from widthtune.search.result import Recommendation
-from widthtune.search.sampler import PlanSampler
+from widthtune.search.sampler import SIDES, PlanSampler
 from widthtune.search.study import profile_attributes
 from widthtune.search.timers import timer_for
 from widthtune.settings import Offer, takes
+from widthtune.shapes import Size, compact, height_width
 from widthtune.training.hardware import pick_device
 from widthtune.training.recipe import Recipe
 from widthtune.training.trial import Run, Trial
@@ -49,11 +51,24 @@ def seed_study(
     resolution: str = "resolution",
     cut: str = "cut",
 ) -> None:
-    """Have a study try the advice first, then the sizes beside it, under these parameter names."""
+    """Have a study try the advice first, then the sizes beside it, under these parameter names.
+
+    A rectangle is given as `input_height` and `input_width`.
+    """
     for option in (result.choice, result.smaller, result.larger):
         if option:
-            size = {width: option.width, resolution: option.resolution, cut: option.cut or WHOLE}
+            size: dict[str, Any] = {width: option.width, cut: option.cut or WHOLE}
+            square = isinstance(option.resolution, int)
+            size |= (
+                {resolution: option.resolution} if square else zip(SIDES, option.input, strict=True)
+            )
             study.enqueue_trial(size, skip_if_exists=True)
+
+
+def _size(params: dict[str, Any]) -> Size:
+    """0 if the trial ended before it asked for one."""
+    height, width = (params.get(side, params.get("resolution", 0)) for side in SIDES)
+    return height and width and compact((height, width))
 
 
 class SizeSampler(PlanSampler):
@@ -61,8 +76,9 @@ class SizeSampler(PlanSampler):
 
     It proposes the parameters `width`, `resolution`, `cut` and `steps`, and `others` (by default
     TPE) proposes the rest. The objective must return a validation accuracy from 0 to 1, and should
-    call `record_profile`. `image_size` is the images' usual short side, and the keywords are
-    `recommend`'s for sizes and budgets.
+    call `record_profile`. `image_size` is the images' usual side, or height and width, and the
+    keywords are `recommend`'s for sizes and budgets. If `rectangles`, ask for `input_height` and
+    `input_width` in place of `resolution`.
     """
 
     @takes(Offer)
@@ -70,19 +86,18 @@ class SizeSampler(PlanSampler):
         self,
         model: ModelLike,
         num_classes: int,
-        image_size: int,
+        image_size: Size,
         *,
         val_images: int = 2000,
         others: optuna.samplers.BaseSampler | None = None,
         **keywords: Any,
     ) -> None:
         builder = Builder(find_family(model), whole("num_classes", num_classes, 2, 10**6))
-        side, self.val_images = (
-            whole("image_size", image_size, 1, 10**5),
-            whole("val_images", val_images, 1, 10**9),
-        )
+        height, width = (whole("image_size", side, 1, 10**5) for side in height_width(image_size))
+        self.val_images = whole("val_images", val_images, 1, 10**9)
+        survey = Survey.of_size((height, width))
         offer = Offer.among(keywords)
-        candidates = Candidates(builder, offer, side, timer_for(offer, pick_device()))
+        candidates = Candidates(builder, offer, survey, timer_for(offer, pick_device()))
         # The band was measured under our recipe, and says nothing under another.
         space = replace(candidates.space(num_classes, 1), full_convolutions=False)
         self._name = candidates.name
@@ -95,7 +110,7 @@ class SizeSampler(PlanSampler):
 
     def finished(self, study: optuna.Study) -> list[Trial]:
         ended = (trial for trial in study.get_trials(deepcopy=False) if trial.state.is_finished())
-        trials = [self._trial(t) for t in ended if {"width", "resolution"} <= set(t.params)]
+        trials = [self._trial(t) for t in ended if "width" in t.params and _size(t.params)]
         # Later trials of one size try other settings, which the other sizes did not get.
         return [*reversed({trial.run: trial for trial in reversed(trials)}.values())]
 
@@ -110,7 +125,7 @@ class SizeSampler(PlanSampler):
             space = replace(space, steps=space.usual_steps)
             self.spaces = {self._name: space}
         recipe = Recipe(params.get("steps") or space.steps or 0, 0)
-        size, cut = (params["width"], params["resolution"]), cut_name(params.get("cut"))
+        size, cut = (params["width"], _size(params)), cut_name(params.get("cut"))
         run = Run(*size, recipe, 0, cut=cut, model=self._name)
         if ended.state != TrialState.COMPLETE or accuracy is None:
             return Trial(run, recipe, 0, failure=ended.state.name.lower())

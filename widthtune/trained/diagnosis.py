@@ -8,6 +8,7 @@ from widthtune.forecast.prior import narrowness
 from widthtune.forecast.signs import DEEP_TAIL, best_by_guessing, deep_tail
 from widthtune.models.receptive_field import ReceptiveField
 from widthtune.saturation.profile import BAND, Profile
+from widthtune.shapes import Size, size_text
 from widthtune.training.metrics import Score
 
 State = Literal["short run", "trained", "pretrained"]
@@ -23,10 +24,10 @@ WORTH_WIDENING = 1.5  # points; above the tolerance of `recommend`, so that the 
 def diagnose(
     profile: Profile,
     fields: Mapping[str, ReceptiveField],
-    resolution: int,
+    resolution: Size,
     state: State,
     score: Score | None,
-    classes: int,
+    guessing: float,
     full_convolutions: bool,
 ) -> tuple[Verdict, tuple[str, ...]]:
     if profile.diverged:
@@ -36,7 +37,7 @@ def diagnose(
     if not profile.layers:
         return "unknown", ("No layer could be measured. Give it more images.",)
     mean = f"Mean saturation is {profile.mean:.0%}"
-    if score and score.value < best_by_guessing(classes, score.error):
+    if score and score.value < best_by_guessing(guessing, score.error):
         return "unknown", (
             f"{mean}, but it does no better than guessing, and such a network reads high at any "
             "width. Check that the weights, the class order and the preprocessing belong together.",
@@ -48,6 +49,8 @@ def diagnose(
         )
     elif not score:
         width = f"{mean}."
+    elif score.accuracy is None:
+        width = f"{mean}. No band is known for tags or numbers; `recommend` compares widths."
     elif not (full_convolutions and fields):
         width = f"{mean}. No band is known for such a network; `recommend` compares widths."
     else:
@@ -79,15 +82,15 @@ def width_verdict(mean: float, short: bool, errors: float) -> tuple[Verdict, str
     )
 
 
-def _tails(profile: Profile, fields: Mapping[str, ReceptiveField], resolution: int) -> list[str]:
+def _tails(profile: Profile, fields: Mapping[str, ReceptiveField], resolution: Size) -> list[str]:
     sentences, deep = [], deep_tail(profile, fields, resolution)
     for tail in profile.tails:
         first, last = (profile.layers[index].name for index in (tail.start, tail.stop - 1))
         sentence = f"{first} to {last} form a tail, at {tail.ratio:.2f} of the others' saturation."
         if deep and deep.layer == first:
             sentence += (
-                f" From {first} on, each unit already sees the whole {resolution} px image: try a "
-                "higher resolution."
+                f" From {first} on, each unit already sees the whole {size_text(resolution)} px "
+                "image: try a higher resolution."
             )
         elif tail.ratio > DEEP_TAIL:
             sentence += " It is shallow, and healthy networks show such tails too."

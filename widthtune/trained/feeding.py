@@ -13,6 +13,7 @@ from widthtune.data.images import Images
 from widthtune.errors import WidthtuneError, first_line
 from widthtune.files import user_path
 from widthtune.models.checkpoints import some
+from widthtune.shapes import Size
 
 T = TypeVar("T")
 Origin = Literal["given", "saved", "assumed"]
@@ -24,7 +25,7 @@ NATURAL = "natural"
 class Feeding:
     """`origins` has an entry for each of resolution, normalisation and classes."""
 
-    resolution: int
+    resolution: Size
     mean: tuple[float, ...]
     std: tuple[float, ...]
     classes: tuple[str, ...]  # in the order of the model's outputs

@@ -20,6 +20,7 @@ from widthtune.records import FORMAT, plain
 from widthtune.saturation.probes import probe_accuracies
 from widthtune.saturation.profile import Profile
 from widthtune.saturation.relevance import Relevance, relevant_eigenspace
+from widthtune.scores import METRICS
 from widthtune.settings import (
     INSPECT,
     UNSETTLED,
@@ -30,6 +31,7 @@ from widthtune.settings import (
     Start,
     takes,
 )
+from widthtune.shapes import Size
 from widthtune.trained.diagnosis import State, Verdict, band_for, diagnose
 from widthtune.trained.feeding import Classes, Feeding
 from widthtune.trained.loading import Given, Subject, from_folder, from_weights, to_train_briefly
@@ -47,7 +49,7 @@ from widthtune.training.trial import profile_figures
 @dataclass(frozen=True)
 class Inspection(Variant):
     state: State
-    accuracy: float | None  # None if it can't be scored; the diagnosis says why
+    accuracy: float | None  # None for tags or numbers, or if it can't be scored
     profile: Profile
     receptive_fields: dict[str, ReceptiveField]
     verdict: Verdict
@@ -61,9 +63,10 @@ class Inspection(Variant):
     misfed: bool
     notes: tuple[str, ...]
     next_step: NextStep | None = None
+    score: float | None = None  # by the metric of the data's target
 
     def to_dict(self) -> dict[str, Any]:
-        record = plain(self)
+        record = plain(self) | {"input": self.input, "metric": METRICS[self.data.target].name}
         return {"format": FORMAT, **profile_figures(self.profile), **record}
 
     def __str__(self) -> str:
@@ -80,7 +83,7 @@ def inspect(
     *,
     checkpoint: str | os.PathLike[str] | None = None,
     width: float | str | None = None,
-    resolution: int | None = None,
+    resolution: Size | str | None = None,
     mean: float | Sequence[float] | str | None = None,
     std: float | Sequence[float] | str | None = None,
     classes: Classes | None = None,
@@ -100,7 +103,8 @@ def inspect(
         raise WidthtuneError("Give --checkpoint or --pretrained, not both.")
     seed, steps = setup.seed, None if steps is None else checks.steps("steps", steps)
     scale = None if width is None else one_number("width", width, "0.5")
-    given = Given(scale, resolution, mean, std, classes)
+    size = None if resolution is None else checks.resolution(resolution)
+    given = Given(scale, size, mean, std, classes)
     path = user_path(checkpoint) if checkpoint else None
     card = saved.card_of(path) if path else None
     weights = read_checkpoint(path) if path and not card else None
@@ -108,6 +112,9 @@ def inspect(
         setup = replace(setup, val=card.task.val) if setup.val is None else setup
         options = card.task.options if options == UNSETTLED else options
     job = Job(model, data, setup, options, Augmentation.among(keywords), progress)
+    if job.source.target != "class" and (project or probes):
+        flag = "--project" if project else "--probes"
+        raise WidthtuneError(f"Leave out {flag}, which needs one class for each image.")
     remedy = "Choose a --device with more, or a smaller --width or --resolution"
     with seeded(seed, job.device), enough_memory(job.family.name, remedy):
         if card:
@@ -147,7 +154,7 @@ def _measure(
         variant.resolution,
         subject.state,
         score,
-        len(images.summary.classes),
+        trainer.target.guessing(images.val.labels),
         subject.full_convolutions,
     )
     if misfed:  # its tails may be of the same making
@@ -168,6 +175,7 @@ def _measure(
         feeding=feeding,
         misfed=bool(misfed),
         notes=subject.notes,
+        score=score.value if score else None,
     )
 
 

@@ -16,6 +16,7 @@ from widthtune.models.checkpoints import Checkpoint, load_weights, per_channel, 
 from widthtune.models.receptive_field import ReceptiveField, receptive_fields
 from widthtune.models.variant import Variant
 from widthtune.records import SETTINGS, read_json
+from widthtune.shapes import Size
 from widthtune.trained.diagnosis import State
 from widthtune.trained.feeding import (
     Classes,
@@ -48,12 +49,12 @@ class Given:
     """What the user says of the weights; None where they say nothing."""
 
     width: float | None
-    resolution: int | None
+    resolution: Size | None
     mean: Any
     std: Any
     classes: Classes | None
 
-    def variant(self, resolution: int) -> Variant:
+    def variant(self, resolution: Size) -> Variant:
         return Variant(
             1.0 if self.width is None else self.width,
             resolution if self.resolution is None else self.resolution,
@@ -79,7 +80,7 @@ class Subject:
 
 def to_train_briefly(job: Job, given: Given, steps: int | None, seed: int) -> Subject:
     given.refuse_feeding("Without --checkpoint or --pretrained, widthtune trains the model itself")
-    variant = given.variant(job.family.resolution)
+    variant = given.variant(given.resolution or job.default_resolution())
     sample = job.builder.sample(variant)
     recipe = short_recipe(
         peak_rate(sample, False, False),
@@ -101,7 +102,7 @@ def from_folder(job: Job, given: Given, card: saved.Trained, model: ModelLike) -
     given.refuse_feeding(f"{folder} holds its own normalisation and classes")
     if given.width not in (None, card.width) or given.resolution not in (None, card.resolution):
         raise WidthtuneError(f"{folder} has {card.label}. Leave the size out.")
-    network, trained_on = saved.load(folder, model).model, saved.trained_on(folder)
+    network, trained_on = saved.network(card, model), saved.trained_on(folder)
     unscored, notes = None, []
     if trained_on is not None:
         images = job.decode(card.resolution, SAMPLE, like=preprocess, trained_on=trained_on)
@@ -117,15 +118,31 @@ def from_folder(job: Job, given: Given, card: saved.Trained, model: ModelLike) -
                 notes.append(f"{unknown} The validation images are taken to be new to it.")
             else:
                 unscored = f"{unknown} For an accuracy and a verdict, give unseen ones with --val."
-    images = renumbered(images, card.classes, "Give its own --data")
+    if (kind := images.summary.target) != card.target.kind or (
+        kind != "class" and images.summary.classes != card.classes
+    ):
+        raise WidthtuneError(
+            f"The data's labels ({some(images.summary.classes)}) are not those that the model "
+            f"predicts ({some(card.classes)}). Give its own --data, read with the same --label."
+        )
+    if kind == "class":
+        images = renumbered(images, card.classes, "Give its own --data")
     origins: dict[str, Origin] = dict.fromkeys(_ASPECTS, "saved")
     feeding = Feeding(card.resolution, preprocess.mean, preprocess.std, card.classes, origins)
     subject = _ready(job, card.variant, network, images, preprocess, feeding)
+    if kind != "class":
+        subject.trainer.target = card.target
     return replace(subject, unscored=unscored, notes=tuple(notes))
 
 
 def from_weights(job: Job, given: Given, checkpoint: Checkpoint | None) -> Subject:
     """From a checkpoint, or else the pretrained weights that the model comes with."""
+    if job.source.target != "class":
+        raise WidthtuneError(
+            "Weights from elsewhere don't say which tag or number each output is, or in what "
+            "units. Fit them with `widthtune train`, with the same --checkpoint or --pretrained, "
+            "and inspect its folder."
+        )
     variant = given.variant((checkpoint and checkpoint.resolution) or job.family.resolution)
     job.builder.sample(variant)  # a size that can't be built is refused before decoding
     images = job.decode(variant.resolution, SAMPLE)

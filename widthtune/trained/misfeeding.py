@@ -19,6 +19,7 @@ from widthtune.data.preprocess import Preprocess
 from widthtune.errors import for_shell
 from widthtune.flow import logits_of
 from widthtune.models.catalogue import IMAGENET
+from widthtune.shapes import aspect_of, shaped, side_of, size_text
 from widthtune.trained.feeding import NATURAL, Feeding, natural_order
 from widthtune.training.loop import PROFILE_IMAGES, Trainer
 
@@ -159,7 +160,8 @@ def _most_accurate(
         return top if score(top := max(candidates, key=score)) >= needed else best
 
     usual = trainer.batches.images.summary.short_sides[1]
-    sides = [side for side in (usual, *RESOLUTIONS) if side <= max(2 * min(best.input), 224)]
+    most, aspect = max(2 * side_of(best.resolution), 224), aspect_of(best.resolution)
+    sides = [shaped(side, aspect) for side in (usual, *RESOLUTIONS) if side <= most]
     for _ in range(2):
         best = better((replace(best, resolution=side) for side in sides), "resolution")
         best = better(_normalisations(trainer, best), "normalisation")
@@ -191,7 +193,7 @@ def _class_order(guesses: np.ndarray, labels: np.ndarray, names: Sequence[str]) 
 def _flags(best: Preprocess, order: tuple[str, ...], feeding: Feeding) -> str:
     flags = []
     if best.resolution != feeding.resolution:
-        flags += ["--resolution", str(best.resolution)]
+        flags += ["--resolution", size_text(best.resolution)]
     if (best.mean, best.std) != (feeding.mean, feeding.std):
         for flag, values in (("--mean", best.mean), ("--std", best.std)):
             flags += [flag, ",".join(f"{value:g}" for value in values)]

@@ -7,6 +7,7 @@ from widthtune.forecast.prior import THINNING
 from widthtune.models.scaling import NARROWEST, WIDEST
 from widthtune.models.variant import Variant
 from widthtune.saturation.profile import Profile
+from widthtune.shapes import size_text
 from widthtune.trained.diagnosis import State, Verdict, band_for
 from widthtune.training.task import Task
 
@@ -53,7 +54,7 @@ def next_step(
         advice = (
             f"Try width {width:g}, {how}. The first command trains it, and the second searches."
         )
-        own = ["--width", f"{width:g}", "--resolution", str(size.resolution)]
+        own = ["--width", f"{width:g}", "--resolution", size_text(size.resolution)]
         commands.insert(
             0,
             for_shell(

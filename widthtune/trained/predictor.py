@@ -30,7 +30,7 @@ class Predictor:
         self, card: saved.Trained, model: ModelLike | None, device: str | torch.device | None
     ) -> None:
         self.card, self.device = card, pick_device(device)
-        network = saved.load(card.directory, model).model
+        network = saved.network(card, model)
         probe = torch.zeros(2, card.preprocess.channels, *card.input, device=self.device)
         self._layout = lay_out(network, probe)
         self._logits = logits_of(network, len(card.classes))

@@ -10,20 +10,29 @@ import torch
 
 from widthtune.data.images import Split
 from widthtune.data.splits import stratified_sample
+from widthtune.errors import WidthtuneError
 from widthtune.training.hardware import seeded
 from widthtune.training.loop import Diverged, Trainer
 
 MOST_POINTS, STEPS_A_POINT = 30, 100
 # Images validated along the way for each one trained on. One takes a third as long, or less.
 VALIDATED = 0.15
+FEWEST_VALUES = 200
 
 
 @dataclass(frozen=True)
 class Point:
     step: int
     epoch: float
-    loss: float  # the mean since the point before, with label smoothing
-    score: float | None  # on a sample, except at the last point; None if outputs overflowed
+    loss: float  # the mean since the point before, with any label smoothing
+    score: float | None  # on a sample, except at the last point; None if there is none
+
+
+def _sample(val: Split, most: int) -> Split:
+    if val.labels.ndim > 1:  # tags or numbers
+        return val.shuffled(max(most, FEWEST_VALUES))
+    chosen = stratified_sample(val.labels, most, None)
+    return Split(val.rows[chosen], val.labels[chosen])
 
 
 class Curve:
@@ -36,9 +45,7 @@ class Curve:
         self.epochs = seen / len(images.train.rows)
         count = min(max(int(self.epochs), recipe.steps // STEPS_A_POINT, 1), MOST_POINTS)
         self._steps = set(np.ceil(np.linspace(0, recipe.steps, count + 1)[1:]).astype(int).tolist())
-        val = images.val
-        chosen = stratified_sample(val.labels, int(VALIDATED * seen / max(1, count - 1)), None)
-        self._sample = Split(val.rows[chosen], val.labels[chosen])
+        self._sample = _sample(images.val, int(VALIDATED * seen / max(1, count - 1)))
         self._losses, self._count = torch.zeros((), device=trainer.device), 0
 
     def after_step(self) -> None:
@@ -58,7 +65,8 @@ class Curve:
         """Training goes on as if this had not happened: modes and random state are put back."""
         trainer, validation = self.trainer, None
         modes = {module: module.training for module in trainer.model.modules()}
-        with seeded(0, trainer.device), suppress(Diverged):
+        # A sample may lack every rare tag, and then can't be scored.
+        with seeded(0, trainer.device), suppress(Diverged, WidthtuneError):
             validation = trainer.score(self._sample).value
         for module, mode in modes.items():
             module.training = mode
@@ -67,8 +75,8 @@ class Curve:
     def status(self) -> str:
         if not self.points:
             return f"epoch 0 of {round(self.epochs, 1):g}"
-        last = self.points[-1]
-        validation = "" if last.score is None else f", validation {last.score:.1%}"
+        last, metric = self.points[-1], self.trainer.target.metric
+        validation = "" if last.score is None else f", validation {metric.text(last.score)}"
         return (
             f"epoch {last.epoch:g} of {round(self.epochs, 1):g}, loss {last.loss:.3f}{validation}"
         )

@@ -11,7 +11,6 @@ from widthtune.data.images import Images, Split
 from widthtune.models.classifier import output_layer
 from widthtune.models.stages import record_calls
 from widthtune.training.loop import Trainer
-from widthtune.training.ridge import fit_classes
 
 FITTED_IMAGES = (1024, 10, 8192)  # at least, for each class, and at most
 STATISTICS_IMAGES = 128
@@ -23,10 +22,12 @@ MOST_FIXED = 0.25  # of the layers
 def fitting_sample(images: Images) -> Split:
     """Training images, taken from each class in turn so that small ones are not missed."""
     train, (least, each, most) = images.train.shuffled(), FITTED_IMAGES
+    count = min(max(least, each * len(images.summary.classes)), most)
+    if images.summary.target != "class":
+        return images.train.shuffled(count)
     by_class = np.argsort(train.labels, kind="stable")
     labels = train.labels[by_class]
     turn = np.arange(len(labels)) - np.searchsorted(labels, labels)
-    count = min(max(least, each * len(images.summary.classes)), most)
     chosen = by_class[np.argsort(turn, kind="stable")[:count]]
     return Split(train.rows[chosen], train.labels[chosen])
 
@@ -37,8 +38,8 @@ def fit_classifier(trainer: Trainer) -> None:
     A short run then starts where frozen features end, and many classes need not be learned from
     zero. A layer that classifies each position is left as it is.
     """
-    model, images = trainer.model, trainer.batches.images
-    classes, sample = len(images.summary.classes), fitting_sample(images)
+    model, target = trainer.model, trainer.target
+    classes, sample = len(target.names), fitting_sample(trainer.batches.images)
     layer, found = output_layer(model, trainer.example(), classes), list[Tensor]()
 
     def keep(_: nn.Module, given: tuple[Tensor]) -> None:
@@ -49,12 +50,12 @@ def fit_classifier(trainer: Trainer) -> None:
         before = trainer.predictions(sample, check=True)
     if layer and sum(map(len, found)) == len(sample.rows):
         features = torch.cat(found)
-        fitted = fit_classes(features, torch.from_numpy(sample.labels), classes)
-        gain = np.mean(fitted(features).argmax(1).numpy() == sample.labels) - np.mean(
-            before == sample.labels
-        )
-        if layer.weight.any() and gain < LEAST_GAIN:
-            return
+        fitted = target.fit(features, torch.from_numpy(sample.labels))
+        after = target.answers(fitted(features)).numpy()
+        if layer.weight.any():
+            old, new = (target.score(answers, sample.labels) for answers in (before, after))
+            if (new.accuracy or new.value) - (old.accuracy or old.value) < LEAST_GAIN:
+                return
         layer.weight.data.copy_(fitted.weight.view(layer.weight.shape))
         if layer.bias is not None:
             layer.bias.data.copy_(fitted.bias)

@@ -10,11 +10,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from widthtune.checks import cut_name
+from widthtune import checks
 from widthtune.data.images import Images
 from widthtune.errors import WidthtuneError, first_line
 from widthtune.files import replace_file
-from widthtune.models.builder import check_resolution
 from widthtune.models.catalogue import ModelLike
 from widthtune.models.cost import count_params
 from widthtune.models.scaling import check_width
@@ -30,6 +29,7 @@ from widthtune.settings import (
     Setup,
     takes,
 )
+from widthtune.shapes import Size, size_text
 from widthtune.training.curve import Curve
 from widthtune.training.hardware import random_state, seeded, set_random_state
 from widthtune.training.held_out import HeldOut
@@ -53,7 +53,7 @@ def train(
     model: ModelLike | None = None,
     data: Any = None,
     width: float | str | None = None,
-    resolution: int | None = None,
+    resolution: Size | str | None = None,
     *,
     cut: str | None = None,
     under: Path | None = None,
@@ -62,7 +62,7 @@ def train(
 ) -> Trained:
     """Train one size and save it for `load`. The same call again resumes it.
 
-    The size defaults to the model's own, or that of the `checkpoint` to start from.
+    The size defaults to the model's own in the images' shape, or to that of the `checkpoint`.
     Without `out`, the folder is named after the settings, and made `under` another if given.
     """
     scale = None if width is None else one_number("width", width, "0.5")
@@ -70,9 +70,8 @@ def train(
     schedule, setup = Schedule.among(keywords), Setup.among(keywords)
     job = open_job(model, data, setup, keywords, progress)
     own = job.family
-    resolution = own.resolution if resolution is None else resolution
-    check_resolution(resolution)
-    variant = Variant(float(scale or own.width), int(resolution), cut=cut_name(cut) or own.cut)
+    size = job.default_resolution() if resolution is None else checks.resolution(resolution)
+    variant = Variant(float(scale or own.width), size, cut=checks.cut_name(cut) or own.cut)
     out = job.check_out(Saving.among(keywords).out)
     return train_size(job, variant, schedule, setup.seed, out, under)
 
@@ -100,12 +99,12 @@ def train_size(
             schedule.optimizer,
             batch_size(schedule, task.fine_tunes),
             augmentation.shift,
-            augmentation.flip,
+            bool(augmentation.flip),
         )
         return images, Run(**variant.axes(), recipe=recipe, seed=seed)
 
     def place(settings: dict[str, Any]) -> Path:
-        size = f"w{variant.width:g}", f"{variant.resolution}px"
+        size = f"w{variant.width:g}", f"{size_text(variant.resolution)}px"
         name = folder_name(settings, task.model_name, job.source.name, *size)
         return out or (under / name if under else job.default_out(name))
 
@@ -193,7 +192,7 @@ def _train(job: Job, images: Images, run: Run, folder: Path, held: HeldOut) -> N
         job.task,
         count_params(model),
         macs,
-        scored.accuracy or 0.0,
+        scored.accuracy,
         scored.value,
         run.recipe,
         round(curve.epochs, 1),
@@ -205,6 +204,8 @@ def _train(job: Job, images: Images, run: Run, folder: Path, held: HeldOut) -> N
         images.summary,
         curve=tuple(curve.points),
         class_scores=scored.each,
+        mean_errors=scored.mean_errors,
+        target=trainer.target,
         cut=run.cut,
         model=job.task.model_name,
     )

@@ -100,11 +100,11 @@ def peak_rate(
 
 
 def short_recipe(
-    lr: float, pretrained: bool, steps: int | None, shift: float, flip: bool
+    lr: float, pretrained: bool, steps: int | None, shift: float, flip: bool | None
 ) -> Recipe:
     """Fixed in steps, with a rate that decays fully: the band holds for this recipe only."""
     size = batch_size(Schedule(), pretrained)
-    return Recipe(steps or short_steps(pretrained), lr, "adamw", size, shift, flip)
+    return Recipe(steps or short_steps(pretrained), lr, "adamw", size, shift, bool(flip))
 
 
 def tuning_sample(classes: int) -> tuple[int, int]:

@@ -1,5 +1,6 @@
-"""A linear classifier on fixed features, in closed form."""
+"""A linear output layer on fixed features, in closed form."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import product
 
@@ -69,3 +70,23 @@ def fit_classes(features: Tensor, labels: Tensor, classes: int) -> Linear:
         return float(each @ weights)
 
     return ridge.linear(*min(product(PENALTIES, SCALES), key=loss))
+
+
+def fit_outputs(
+    features: Tensor,
+    excess: Tensor,
+    level: Tensor,
+    loss: Callable[[Tensor], Tensor],
+    scales: Sequence[float] = (1,),
+) -> Linear:
+    """For tags and numbers. `excess` is how far each output should lie above its `level`, or NaN.
+
+    The penalty and the scale are those whose left-out outputs have the least `loss`.
+    """
+    # One decomposition serves all outputs, so the known values stand in for the missing ones.
+    known = (~excess.isnan()).float().mean(0).clamp(min=1 / len(excess))
+    ridge = Ridge(features, excess.nan_to_num() / known, torch.ones(len(excess)))
+    held = {penalty: ridge.left_out(penalty).float() for penalty in PENALTIES}
+    best = min(product(PENALTIES, scales), key=lambda pair: loss(level + held[pair[0]] * pair[1]))
+    fitted = ridge.linear(*best)
+    return Linear(fitted.weight, fitted.bias + level)

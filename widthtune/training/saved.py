@@ -9,9 +9,9 @@ import io
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 import safetensors.torch
@@ -27,15 +27,16 @@ from widthtune.models.builder import Builder
 from widthtune.models.catalogue import ModelLike, find_architecture
 from widthtune.models.checkpoints import misfit
 from widthtune.models.variant import Variant
-from widthtune.records import FORMAT, plain, read_json, typed, write_json
+from widthtune.records import FORMAT, ONCE_BALANCED_ACCURACY, plain, read_json, typed, write_json
 from widthtune.saturation.profile import Profile
 from widthtune.training.curve import Point
 from widthtune.training.hardware import seeded
 from widthtune.training.held_out import HeldOut
 from widthtune.training.recipe import Recipe
 from widthtune.training.reference import Reference
-from widthtune.training.targets import Classes
+from widthtune.training.targets import Target
 from widthtune.training.task import Task
+from widthtune.training.units import as_used
 
 WEIGHTS, CARD, NUMBERS = "model.safetensors", "model.json", "numbers.json"
 REFERENCE, TRAINED_ON = "reference.safetensors", "trained_on.npy"
@@ -49,31 +50,34 @@ class Trained(Variant):
     task: Task
     params: int
     macs: int
-    accuracy: float
-    balanced_accuracy: float
+    accuracy: float | None  # the plain share that is right, for classes
+    score: Annotated[float, ONCE_BALANCED_ACCURACY]  # by `metric`
     recipe: Recipe
     epochs: float
     seconds: float
-    classes: tuple[str, ...]
+    classes: tuple[str, ...]  # or the names of the tags or numbers
     preprocess: Preprocess
     profile: Profile
     directory: Path
     data: Summary | None = None  # format 1 has none
     warnings: tuple[str, ...] = ()  # about this call, so not saved
     curve: tuple[Point, ...] = ()
-    class_scores: tuple[float | None, ...] = ()  # recall; None for a class that is not validated
+    # For each output, or None if it is not scored: recall, average precision or R².
+    class_scores: tuple[float | None, ...] = ()
+    mean_errors: tuple[float | None, ...] = ()  # of numbers: absolute, in the user's units
+    target: Target = field(kw_only=True)
 
     @property
     def metric(self) -> str:
-        return Classes.metric
+        return self.target.metric.name
 
     @property
-    def score(self) -> float:
-        return self.balanced_accuracy
+    def balanced_accuracy(self) -> float | None:
+        return None if self.accuracy is None else self.score
 
     def to_dict(self) -> dict[str, Any]:
         headline = {"input": self.input, "steps": self.recipe.steps}
-        headline |= {"metric": self.metric, "score": self.score}
+        headline |= {"metric": self.metric, "balanced_accuracy": self.balanced_accuracy}
         return {"format": FORMAT, **headline, **plain(self)}
 
     def __fspath__(self) -> str:
@@ -127,7 +131,9 @@ def save(trained: Trained, model: nn.Module, fingerprints: np.ndarray, held: Hel
 
 
 def read_card(directory: Path) -> Trained:
-    card = typed(Trained, read_json(directory / CARD) | {"directory": directory})
+    record = read_json(directory / CARD) | {"directory": directory}
+    record.setdefault("target", {"kind": "class", "names": record.get("classes")})
+    card = typed(Trained, record)
     return replace(card, model=card.task.model_name)
 
 
@@ -167,8 +173,16 @@ def find_card(directory: str | os.PathLike[str]) -> Trained:
 
 
 def load(directory: str | os.PathLike[str], model: ModelLike | None = None) -> Loaded:
-    """What `train` saved. Pass `model` again if it was a Python object, or its file has moved."""
+    """What `train` saved. Pass `model` again if it was a Python object, or its file has moved.
+
+    The model gives logits for classes and tags, and numbers in your units.
+    """
     card = find_card(directory)
+    return Loaded(as_used(network(card, model), card.target), card.preprocess, card.classes)
+
+
+def network(card: Trained, model: ModelLike | None = None) -> nn.Module:
+    """As it was trained, with outputs for its target to read."""
     source = card.task.model if model is None else model
     if source is None:
         raise WidthtuneError(
@@ -185,7 +199,7 @@ def load(directory: str | os.PathLike[str], model: ModelLike | None = None) -> L
     for fetch in ways:
         try:
             builder = Builder(family, len(card.classes), card.preprocess.channels, fetch)
-            return Loaded(_rebuilt(builder, card), card.preprocess, card.classes)
+            return _rebuilt(builder, card)
         except WidthtuneError as refusal:
             refusals.append(refusal)
     raise refusals[0]

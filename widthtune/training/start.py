@@ -15,8 +15,10 @@ from widthtune.models.checkpoints import load_weights, per_channel, read_checkpo
 from widthtune.models.variant import Variant
 from widthtune.progress import Progress
 from widthtune.settings import Augmentation, ReadOptions, Setup, Start
+from widthtune.shapes import Size
 from widthtune.training import saved
 from widthtune.training.hardware import seeded
+from widthtune.training.targets import Numbers
 from widthtune.training.task import Job, address
 
 
@@ -37,7 +39,9 @@ def open_job(
     if card:
         task = card.task
         model, data = task.model if model is None else model, task.data if data is None else data
-        keywords = asdict(task.augmentation) | dict(keywords)
+        # Mirroring that suited classes or tags may not suit the numbers of other data.
+        anew = {"flip": None} if task.augmentation.flip and card.target.kind != "number" else {}
+        keywords = asdict(task.augmentation) | anew | dict(keywords)
         if task.data and address(data) == task.data:
             keywords = asdict(task.options) | keywords
             setup = replace(setup, val=task.val) if setup.val is None else setup
@@ -58,7 +62,7 @@ def open_job(
 
 
 def _holding(family: Family, network: nn.Module, size: Variant) -> Family:
-    def build(resolution: int) -> nn.Module:
+    def build(resolution: Size) -> nn.Module:
         model = copy.deepcopy(network)
         if resolution != size.resolution and hasattr(model, "set_input_size"):
             model.set_input_size(img_size=resolution)  # type: ignore[operator]
@@ -70,8 +74,11 @@ def _holding(family: Family, network: nn.Module, size: Variant) -> Family:
 
 
 def _from_folder(job: Job, card: saved.Trained, model: ModelLike) -> Family:
-    family = _holding(job.family, saved.load(card.directory, model).model, card.variant)
+    family = _holding(job.family, saved.network(card, model), card.variant)
     fed = card.preprocess
+    if isinstance(target := card.target, Numbers) and job.source.target == "number":
+        same = target.names == tuple(job.source.classes)
+        family = replace(family, units=(target.mean, target.std) if same else None)
     return replace(family, normalisation=(fed.mean, fed.std), interpolation=fed.interpolation)
 
 

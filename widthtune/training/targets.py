@@ -2,28 +2,36 @@
 
 All three have the same methods. `predict` takes N × K logits to what the user wants to see, and
 `answers` to what `score` compares with a `Split`'s labels: the same, but for classes their numbers.
+`fit` gives the output layer that suits fixed features.
 """
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import ClassVar, Literal
 
 import numpy as np
+import torch
 from torch import Tensor
 from torch.nn import functional
 
 from widthtune.data.images import Images
 from widthtune.data.outputs import varies
 from widthtune.errors import WidthtuneError, some
+from widthtune.scores import ACCURACY, PRECISION, R_SQUARED, Metric
 from widthtune.training import metrics
 from widthtune.training.metrics import Score
 from widthtune.training.recipe import LABEL_SMOOTHING
+from widthtune.training.ridge import Linear, fit_classes, fit_outputs
+
+_RAREST = 1e-3
+_TAG_SCALES = (0.25, 0.5, 1, 2, 4)
 
 
 @dataclass(frozen=True)
 class Classes:
     names: tuple[str, ...]
     kind: Literal["class"] = "class"
-    metric: ClassVar[str] = "balanced accuracy"
+    metric: ClassVar[Metric] = ACCURACY
 
     def loss(self, logits: Tensor, labels: Tensor) -> Tensor:
         return functional.cross_entropy(logits, labels, label_smoothing=LABEL_SMOOTHING)
@@ -41,13 +49,16 @@ class Classes:
     def guessing(self, labels: np.ndarray) -> float:
         return 1 / len(self.names)
 
+    def fit(self, features: Tensor, labels: Tensor) -> Linear:
+        return fit_classes(features, labels, len(self.names))
+
 
 @dataclass(frozen=True)
 class Tags:
     names: tuple[str, ...]
     shares: tuple[float, ...]  # of the training images; a tag on none or on all is not scored
     kind: Literal["tags"] = "tags"
-    metric: ClassVar[str] = "mean average precision"
+    metric: ClassVar[Metric] = PRECISION
 
     def loss(self, logits: Tensor, labels: Tensor) -> Tensor:
         each = functional.binary_cross_entropy_with_logits(
@@ -70,6 +81,13 @@ class Tags:
         counts = (labels == 1).sum(0), (~np.isnan(labels)).sum(0)
         return float(metrics.random_precision(*counts).mean())
 
+    def fit(self, features: Tensor, labels: Tensor) -> Linear:
+        # Near a tag's share, its logit moves this much faster than its probability.
+        shares = torch.tensor(self.shares).clamp(_RAREST, 1 - _RAREST)
+        excess = (labels - shares) / (shares * (1 - shares))
+        loss = partial(self.loss, labels=labels)
+        return fit_outputs(features, excess, shares.logit(), loss, _TAG_SCALES)
+
     def _scored(self, labels: np.ndarray) -> np.ndarray:
         return _scored(self.names, ~np.isin(self.shares, (0, 1)), labels)
 
@@ -82,12 +100,14 @@ class Numbers:
     mean: tuple[float, ...]
     std: tuple[float, ...]  # a number with none is predicted as its mean, and not scored
     kind: Literal["number"] = "number"
-    metric: ClassVar[str] = "R²"
+    metric: ClassVar[Metric] = R_SQUARED
 
     def loss(self, logits: Tensor, labels: Tensor) -> Tensor:
+        return _mean_of_known((logits - self._standard(labels).nan_to_num()) ** 2, labels)
+
+    def _standard(self, labels: Tensor) -> Tensor:
         std = labels.new_tensor([std or 1 for std in self.std])
-        standard = ((labels - labels.new_tensor(self.mean)) / std).nan_to_num()
-        return _mean_of_known((logits - standard) ** 2, labels)
+        return (labels - labels.new_tensor(self.mean)) / std
 
     def predict(self, logits: Tensor) -> Tensor:
         """In the user's units."""
@@ -105,6 +125,10 @@ class Numbers:
     def guessing(self, labels: np.ndarray) -> float:
         """The best that one answer for every image can do."""
         return 0.0
+
+    def fit(self, features: Tensor, labels: Tensor) -> Linear:
+        level, loss = torch.zeros(len(self.names)), partial(self.loss, labels=labels)
+        return fit_outputs(features, self._standard(labels), level, loss)
 
 
 Target = Classes | Tags | Numbers

@@ -4,6 +4,7 @@ import copy
 import hashlib
 import os
 import re
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -18,11 +19,12 @@ from widthtune.data.preprocess import Preprocess
 from widthtune.data.tables import EXTENSIONS as TABLES
 from widthtune.errors import WidthtuneError
 from widthtune.files import user_path
-from widthtune.models.builder import Builder
+from widthtune.models.builder import Builder, WrongResolution
 from widthtune.models.catalogue import Family, ModelLike, find_family
 from widthtune.models.variant import Variant
 from widthtune.progress import Progress
 from widthtune.settings import NO_START, UNSETTLED, Augmentation, ReadOptions, Setup, Start
+from widthtune.shapes import Size, compact, same_shape, side_of
 from widthtune.training.hardware import pick_device
 from widthtune.training.listing import listing_digest
 from widthtune.training.recipe import peak_rate
@@ -74,17 +76,12 @@ class Job:
         val, pretrained, self.progress = setup.val, setup.pretrained, progress
         self.family, self.device = find_family(model, pretrained), pick_device(setup.device)
         self.source = open_source(data, val, progress, options)
-        if self.source.target != "class":
-            raise WidthtuneError(
-                f"{self.source.name} has {'tags' if self.source.target == 'tags' else 'numbers'} "
-                "as labels, and widthtune can't train on those yet. If each different value is a "
-                "class, pass --target class; if another column has classes, name it with --label."
-            )
-        self.survey = survey(self.source)
-        self.side, channels = self.survey.side, self.survey.channels
-        self.builder = Builder(
-            self.family, len({item.label for item in self.source.train}), channels, pretrained
-        )
+        self.survey, kind = survey(self.source), self.source.target
+        labels = {item.label for item in self.source.train}
+        outputs = len(labels if kind == "class" else self.source.classes)
+        self.builder = Builder(self.family, outputs, self.survey.channels, pretrained)
+        if augmentation.flip is None:  # a mirror image has another angle or position
+            augmentation = replace(augmentation, flip=kind != "number")
         name = self.family.name
         named = name if self.family.by_name else None
         where, listing = (address(data), address(val)), listing_digest(self.source)
@@ -117,8 +114,21 @@ class Job:
     def short_rate(self, variant: Variant) -> float:
         return peak_rate(self.weights_or_sample(variant), self.builder.pretrained, full=False)
 
-    def decode(self, resolution: int, most: tuple[int, int] | None = None, **how: Any) -> Images:
-        like = self.like if self.like and resolution <= self.family.resolution else None
+    def default_resolution(self) -> Size:
+        """The model's own, in the shape that suits the images if the model takes that."""
+        own = self.family.resolution
+        for size in (self.family.shaped(self.survey.aspect), own, compact(self.survey.shape)):
+            if size == own and self.survey.aspect == 1:
+                break
+            with suppress(WrongResolution):
+                self.builder.for_sizing().sample(Variant(self.family.width, size))
+                return size
+        return own
+
+    def decode(self, resolution: Size, most: tuple[int, int] | None = None, **how: Any) -> Images:
+        own = self.family.resolution
+        within = same_shape(resolution, own) and side_of(resolution) <= side_of(own)
+        like = self.like if within else None
         how = {"trained_on": self.trained_on, "like": like} | how
         images = prepare(
             self.source, resolution, self.task.augmentation.fit, most, self.progress, **how

@@ -3,8 +3,9 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from math import isfinite
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 import torch
@@ -15,8 +16,9 @@ from widthtune.errors import WidthtuneError, first_line
 from widthtune.models.builder import Builder
 from widthtune.models.stages import Call, last_block, pooled_outputs, record_calls
 from widthtune.models.variant import Variant
-from widthtune.records import plain, typed
+from widthtune.records import ONCE_BALANCED_ACCURACY, plain, typed
 from widthtune.saturation.profile import Layer, Profile, Tail
+from widthtune.shapes import Size
 from widthtune.training.fine_tuning import (
     adopt_statistics,
     fit_classifier,
@@ -26,12 +28,12 @@ from widthtune.training.fine_tuning import (
 from widthtune.training.hardware import seeded
 from widthtune.training.loop import PROFILE_IMAGES, Diverged, Trainer
 from widthtune.training.memory import out_of_memory
-from widthtune.training.metrics import Score, balanced_accuracy
-from widthtune.training.probes import Probe, classify
+from widthtune.training.metrics import Score
+from widthtune.training.probes import Probe, by_ridge, classify
 from widthtune.training.recipe import Recipe
-from widthtune.training.ridge import fit_classes
+from widthtune.training.targets import Classes, Numbers
 
-Guesses = dict[str | None, np.ndarray]  # for each cut, the class of each validation image
+Guesses = dict[str | None, np.ndarray]  # for each cut, the answer for each validation image
 
 RETRIES = 2
 GLANCE_IMAGES = 256  # for a profile that is only shown
@@ -53,8 +55,8 @@ class Trial:
     run: Run
     recipe: Recipe
     seconds: float
-    accuracy: float | None = None
-    balanced_accuracy: float | None = None
+    accuracy: float | None = None  # the plain share that is right, for classes
+    score: Annotated[float | None, ONCE_BALANCED_ACCURACY] = None  # by the target's metric
     error: float | None = None
     profile: Profile = _NO_PROFILE
     macs: int = 0
@@ -71,8 +73,16 @@ class Trial:
         return self.run.width
 
     @property
-    def resolution(self) -> int:
+    def resolution(self) -> Size:
         return self.run.resolution
+
+    @property
+    def side(self) -> float:
+        return self.run.side
+
+    @property
+    def balanced_accuracy(self) -> float | None:
+        return None if self.accuracy is None else self.score
 
     @property
     def cut(self) -> str | None:
@@ -106,7 +116,8 @@ class Trial:
     def to_dict(self) -> dict[str, Any]:
         record = plain(self)
         del record["profile"]["layers"]
-        size = self.run.axes() | {"steps": self.steps}
+        size = self.run.axes() | {"input": self.run.input, "steps": self.steps}
+        record["balanced_accuracy"] = self.balanced_accuracy
         return size | profile_figures(self.profile) | record
 
     @classmethod
@@ -136,7 +147,10 @@ def untouched(builder: Builder, images: Images, run: Run, device: torch.device) 
         preprocess = replace(preprocess, interpolation=builder.family.interpolation)
     batches = Batches(images, preprocess, device)
     model = builder.for_training(run, batches.plain(images.train.shuffled(), run.recipe.batch_size))
-    return Trainer(model, batches, run.recipe, run.seed)
+    trainer, units = Trainer(model, batches, run.recipe, run.seed), builder.family.units
+    if units and len(units[0]) == len(trainer.target.names):
+        trainer.target = Numbers(trainer.target.names, *units)
+    return trainer
 
 
 def make_trainer(builder: Builder, images: Images, run: Run, device: torch.device) -> Trainer:
@@ -169,7 +183,7 @@ def run_trial(
             if not out_of_memory(error):
                 raise WidthtuneError(
                     f"{builder.family.name} fails in training at width {run.width:g} and "
-                    f"{run.resolution} px: {first_line(error)}. Check that it trains on its own."
+                    f"{run.pixels}: {first_line(error)}. Check that it trains on its own."
                 ) from error
             failure, recipe = (
                 OUT_OF_MEMORY,
@@ -204,7 +218,7 @@ def _ends(trainer: Trainer, run: Run) -> dict[str | None, Call]:
 
 def _trial(trainer: Trainer, run: Run, scored: Score, guesses: Guesses, profile: Profile) -> Trial:
     truth = trainer.batches.images.val.labels
-    probes = (Probe(cut, balanced_accuracy(guesses[cut] == truth, truth).value) for cut in guesses)
+    probes = (Probe(cut, trainer.target.score(guesses[cut], truth).value) for cut in guesses)
     figures = scored.accuracy, scored.value, scored.error
     return Trial(run, run.recipe, 0, *figures, profile, trainer.macs(), probes=tuple(probes))
 
@@ -212,16 +226,13 @@ def _trial(trainer: Trainer, run: Run, scored: Score, guesses: Guesses, profile:
 def _frozen(trainer: Trainer, run: Run) -> Trial:
     """A run of no steps. One pass fits the classifier, and another like it at each cut."""
     model, images = trainer.model, trainer.batches.images
-    ends = {cut: call for cut, call in _ends(trainer, run).items() if cut}
-    labels, classes = torch.from_numpy(fitting_sample(images).labels), len(images.summary.classes)
+    ends: dict[str | None, Call] = {cut: call for cut, call in _ends(trainer, run).items() if cut}
+    labels = fitting_sample(images).labels
     with pooled_outputs(model, ends) as train:
         fit_classifier(trainer)
     with pooled_outputs(model, ends) as val:
         scored = trainer.score()
-    guesses: Guesses = {}
-    for cut in ends:
-        fitted = fit_classes(torch.cat(train[cut])[-len(labels) :], labels, classes)
-        guesses[cut] = fitted(torch.cat(val[cut])).argmax(1).numpy()
+    guesses = {cut: by_ridge(trainer.target, train[cut], labels, val[cut]) for cut in ends}
     return _trial(trainer, run, scored, guesses, _NO_PROFILE)
 
 
@@ -235,5 +246,7 @@ def measure(trainer: Trainer, run: Run, profiled: int = PROFILE_IMAGES) -> Trial
     if profile.diverged:
         raise Diverged
     known = trainer.batches.images.train.shuffled(profiled).labels
-    guesses = {cut: classify(train[cut], known, val[cut]) for cut in ends}
+    # The forecast's constants were fitted to probes of classes that were made by `classify`.
+    probe = classify if isinstance(trainer.target, Classes) else partial(by_ridge, trainer.target)
+    guesses = {cut: probe(train[cut], known, val[cut]) for cut in ends}
     return _trial(trainer, run, scored, guesses, profile)

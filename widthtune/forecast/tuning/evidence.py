@@ -31,7 +31,7 @@ class Evidence:
         if self.original:  # it has had its full training
             self.seen[self.seen.index(self.original)] = self.original._replace(steps=FULL_STEPS)
         self.learned = any(
-            accuracy(run) > best_by_guessing(spaces[run.model].classes, run.error or 0)
+            accuracy(run) > best_by_guessing(spaces[run.model].guessing, run.error or 0)
             for run in self.runs
         )
         failed = [t for t in trials if t.failure and t.variant not in self.trained]
@@ -43,7 +43,7 @@ class Evidence:
         ]
 
     def _shown_by(self, run: Trial) -> list[Seen]:
-        shown = {probe.cut: probe.balanced_accuracy for probe in run.probes if not run.steps}
+        shown = {probe.cut: probe.score for probe in run.probes if not run.steps}
         return [
             Seen(replace(run.variant, cut=cut), run.steps, share, run.error or 0)
             for cut, share in (shown | {run.cut: accuracy(run)}).items()

@@ -7,6 +7,7 @@ from statistics import NormalDist
 
 from widthtune.forecast import confidence
 from widthtune.forecast.outlook import Assessment, Difference, Next, Spaces
+from widthtune.forecast.reasons import points_text
 from widthtune.forecast.tuning import words
 from widthtune.forecast.tuning.constants import FITTED, Constants
 from widthtune.forecast.tuning.model import FULL_STEPS
@@ -81,7 +82,7 @@ class Shrinking(Race):
         own, choice, points = self.evidence.original, self.choice(), self.space.tolerance
         if not (own and self.errors):
             return words.explain(self)
-        within = f"within {points:g} point{'s' * (points != 1)} of it (--tolerance)"
+        within = f"within {points_text(points, self.space.metric)} of it (--tolerance)"
         sentences = [words.original(self)]
         if choice == own.variant:
             sentences.append(f"No smaller size was found to stay {within}. For one, raise that.")
@@ -99,5 +100,5 @@ class Shrinking(Race):
             return super().assess(finished, budget_used)
         noise = max(run.error or 0 for run in self.evidence.runs)
         mild = confidence.failures(self.trials)
-        mild += [confidence.little_data(noise)] * (noise > confidence.FEW_IMAGES)
+        mild += [confidence.little_data(noise, self.space)] * (noise > confidence.FEW_IMAGES)
         return confidence.graded([] if finished else [confidence.unfinished(True)], mild)

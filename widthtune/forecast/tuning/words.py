@@ -17,7 +17,7 @@ def scored(race: "Race", variant: Variant) -> str:
     if not (seen := race.evidence.best_run(variant)):
         return ""
     how = f"after {seen.steps} steps" if seen.steps else "with frozen features"
-    return f" It scored {seen.accuracy:.1%} {how}."
+    return f" It scored {race.space.metric.text(seen.accuracy)} {how}."
 
 
 def _against(race: "Race", variant: Variant) -> str:
@@ -31,7 +31,8 @@ def original(race: "Race") -> str:
     own = race.evidence.original
     assert own
     guessed = " That is the resolution at which it does best." * (len(race.space.originals) > 1)
-    return f"Your model scores {own.accuracy:.1%} in validation, at {own.variant.pixels}.{guessed}"
+    score = race.space.metric.text(own.accuracy)
+    return f"Your model scores {score} in validation, at {own.variant.pixels}.{guessed}"
 
 
 def explain(race: "Race") -> list[str]:
@@ -56,8 +57,8 @@ def _sizes(race: "Race", choice: Variant) -> list[str]:
     if len(line) > 1:
         low, *_, high = sorted(line, key=lambda variant: variant.side)
         sentences.append(
-            f"Its frozen features scored {frozen[low]:.1%} at {low.pixels} and "
-            f"{frozen[high]:.1%} at {high.pixels}."
+            f"Its frozen features scored {race.space.metric.text(frozen[low])} at {low.pixels} and "
+            f"{race.space.metric.text(frozen[high])} at {high.pixels}."
         )
     others = {
         "Ending it earlier": [v for v in own if v.cut and not choice.cut],
@@ -86,7 +87,7 @@ def assess(race: "Race", finished: bool, budget_used: float) -> Assessment:
         nothing = confidence.nothing_learned(space, bool(evidence.runs))
         return confidence.graded(grave or [nothing], mild)
     if (noise := max(run.error or 0 for run in evidence.runs)) > confidence.FEW_IMAGES:
-        mild.append(confidence.little_data(noise))
+        mild.append(confidence.little_data(noise, space))
     own = race.spaces[choice.model]
     highest = choice.side == max(variant.side for variant in own.variants) < space.side
     unbound = not space.budgeted or budget_used < confidence.MOSTLY_USED
