@@ -3,15 +3,17 @@
 import importlib.util
 import re
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import pytest
 import torch
+from PIL import Image
 
 import widthtune
 from widthtune.models.cost import count_params
 
-from samples import CLASSES
+from samples import CLASSES, picture
 
 ROOT = Path(__file__).parents[1]
 
@@ -51,6 +53,23 @@ def test_recipes(colours, capsys, name, arguments, printed):
     assert printed in capsys.readouterr().out
 
 
+@pytest.mark.parametrize("name", ["unet", "lraspp"])
+def test_segmentation(name, capsys):
+    for side, number in product(("train", "val"), range(4)):
+        mask = Image.new("L", (32, 32), number)
+        for kind, image in (("images", picture(number)), ("masks", mask)):
+            Path(side, kind).mkdir(parents=True, exist_ok=True)
+            image.save(Path(side, kind, f"{number}.png"))
+    run("segmentation", ".", name, 4)
+    assert re.match(r"Use \w+ at width [\d.]+ and \d+.\d+ px", capsys.readouterr().out)
+
+
+@pytest.mark.filterwarnings("ignore:::lightning")
+def test_objective_in_lightning(capsys):
+    run("objective_lightning", 3)
+    assert "Use resnet18 at width" in capsys.readouterr().out
+
+
 PAGES = [
     page
     for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))
@@ -73,6 +92,7 @@ def in_the_api(names, printed):
         widthtune.Recommendation.load("advice.json") == result
         and Path("plots/accuracy.svg").exists()
     )
+    assert names["own"].data is None and names["own"].trials[0].score < 0
     assert study.trials[0].params["width"] == result.width
     assert study.trials[0].user_attrs["mean_saturation"] == names["trained"].profile.mean
     assert sampler.advice(names["led"]) in sampler.space.variants and len(names["led"].trials) == 3

@@ -13,7 +13,7 @@ class Metric:
 
     @property
     def heading(self) -> str:
-        return "Accuracy" if self == ACCURACY else self.word
+        return self.word.capitalize() if self.word.islower() else self.word
 
     def text(self, score: float | None, digits: int = 1) -> str:
         if score is None:
@@ -24,4 +24,5 @@ class Metric:
 ACCURACY = Metric("balanced accuracy", "accuracy")
 PRECISION = Metric("mean average precision", "mAP")
 R_SQUARED = Metric("R²", "R²", in_percent=False)
+OWN = Metric("your objective's score", "score", in_percent=False)
 METRICS = {"class": ACCURACY, "tags": PRECISION, "number": R_SQUARED}  # by the kind of target

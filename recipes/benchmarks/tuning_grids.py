@@ -90,7 +90,7 @@ class Grid:
                 for probe in probes(row):
                     cut = replace(job.cell, cut=probe.cut)
                     if Job(self.data, cut, 0) not in self.rows:
-                        yield Seen(cut, 0, probe.balanced_accuracy, float(row["error"]))
+                        yield Seen(cut, 0, probe.score, float(row["error"]))
 
     def trial(self, cell, steps, rate, seed):
         """Frozen features do not depend on the seed."""

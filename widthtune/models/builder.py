@@ -23,6 +23,7 @@ from widthtune.models.variant import Variant
 from widthtune.shapes import Size, height_width, size_text
 
 _MOST_KEPT_PARAMS = 80e6
+_OWN_TRAINING = "For anything but one answer an image, use widthtune.recommend(model, objective=f)."
 
 
 class WrongResolution(WidthtuneError):
@@ -174,13 +175,15 @@ class Builder:
         if "channels" not in family.takes:
             self._fit_stem(model)
         output = self._try(model, resolution)
-        if self.num_classes and output.shape[1:] != (self.num_classes,):
+        dense = family.any_output and output.ndim > 2
+        if self.num_classes and not dense and output.shape[1:] != (self.num_classes,):
             if output.ndim == 2:
                 self._fit_classifier(model, output)
             if self._try(model, resolution).shape[1:] != (self.num_classes,):
                 raise WidthtuneError(
                     f"{family.name} gives outputs of shape {tuple(output.shape[1:])} for "
-                    f"{self.num_classes} classes. Let its factory take `num_classes`."
+                    f"{self.num_classes} classes. "
+                    + (_OWN_TRAINING if output.ndim > 2 else "Let its factory take `num_classes`.")
                 )
         self._built = True
         return model.train()

@@ -51,6 +51,8 @@ class Family:
     code: str = ""  # a digest of the user's code, so that a changed model is noticed
     own_code: bool = False  # the user's, and no library's
     weights: str = ""  # a library's pretrained ones, with their licence
+    any_size: bool = False  # whether it is the same network at every resolution
+    any_output: bool = False  # such as a map, for the user's own training
     # For one that holds the user's trained weights, with their size.
     trained: bool = False
     width: float = 1.0
@@ -154,7 +156,9 @@ def _from_timm(name: str) -> Family:
     weights = f"timm/{name}{tag} (licence: {config.license or 'not stated'})" * bool(
         config.has_weights
     )
-    return Family(name, build, takes, own, *feeding, weights=weights)
+    return Family(
+        name, build, takes, own, *feeding, weights=weights, any_size=not config.fixed_input_size
+    )
 
 
 def _from_torchvision(name: str, as_pretrained: bool) -> Family:
@@ -189,7 +193,7 @@ def _from_torchvision(name: str, as_pretrained: bool) -> Family:
         _smooth(transforms.interpolation.value),
     )
     weights = f"{name} (licence: {default.meta.get('license', 'see torchvision')})"
-    return Family(name, build, takes, own, *feeding, weights=weights)
+    return Family(name, build, takes, own, *feeding, weights=weights, any_size="vit" not in short)
 
 
 def _from_instance(model: nn.Module) -> Family:
@@ -201,7 +205,7 @@ def _from_instance(model: nn.Module) -> Family:
         own,
         fresh=False,
         by_name=False,
-        code=_digest(type(model)),
+        code=code_digest(type(model)),
         own_code=True,
     )
 
@@ -227,11 +231,17 @@ def _from_factory(name: str, factory: Callable[..., nn.Module], by_name: bool) -
     rectangle = isinstance(own, tuple) and len(own) == 2 and own[0] != own[1]
     own = own if own and (rectangle or isinstance(own, int)) else USUAL_RESOLUTION
     return Family(
-        name, build, frozenset(words), own, by_name=by_name, code=_digest(factory), own_code=True
+        name,
+        build,
+        frozenset(words),
+        own,
+        by_name=by_name,
+        code=code_digest(factory),
+        own_code=True,
     )
 
 
-def _digest(thing: Any) -> str:
+def code_digest(thing: Any) -> str:
     try:
         return digest(inspect.getsource(thing).encode(), Path(inspect.getfile(thing)))
     except (OSError, TypeError):  # typed at a prompt

@@ -11,7 +11,6 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from widthtune.report import evaluation, recommendation
-from widthtune.report.data import data_lines
 from widthtune.report.plots import curve_plots, figures, render
 from widthtune.report.training import curve_note
 from widthtune.search.result import Recommendation
@@ -25,7 +24,7 @@ def _page(template: str, drawn: dict[str, Figure], **names: Any) -> str:
 
 
 def html_report(result: Recommendation) -> str:
-    data = data_lines(result.data, result.task.augmentation, result.resolution)
+    data = recommendation.data_read(result)
     return _page("report.html", figures(result), result=result, words=recommendation, data=data)
 
 

@@ -16,6 +16,7 @@ from widthtune.saturation.profile import BAND
 from widthtune.search.result import Option, Recommendation
 from widthtune.training.trial import Trial
 
+_OWN_SCORE = "What your objective returned after a short run"
 _SCORES = {
     "class": "Accuracy after a short run, as a mean over classes",
     "tags": "Mean average precision (mAP) after a short run",
@@ -170,8 +171,9 @@ def trial_rows(result: Recommendation) -> list[list[str]]:
 
 
 def trial_note(result: Recommendation) -> str:
+    score = _SCORES[result.data.target] if result.data else _OWN_SCORE
     return (
-        f"{_SCORES[result.data.target]}. It is below the final one, and only compares the sizes. "
+        f"{score}. It is below the final one, and only compares the sizes. "
         "Used: the share of a layer's width that carries its variance (its saturation), as a mean "
         "over layers."
     )
@@ -215,18 +217,25 @@ def _profile(result: Recommendation) -> RenderableType | None:
     )
 
 
+def data_read(result: Recommendation) -> list[str]:
+    data = result.data
+    return data_lines(data, result.task.augmentation, result.resolution) if data else []
+
+
 def commands(result: Recommendation) -> list[str]:
     task = result.task
     extras = f", cut={result.cut!r}" * bool(result.cut) + ", pretrained=True" * task.pretrained
     extras += f", channels={result.channels}" * (result.channels > 3)
     build = "model = result.build_model()"
+    if not result.data:
+        return [build]
     inherits = task.start.checkpoint or (task.pretrained and result.width != 1)
     if inherits and task.model and task.data:
         build = f"widthtune.Recommendation.load({str(result.directory)!r}).build_model()"
     elif task.model and not inherits:
         build = (
             f"widthtune.create_model({task.model!r}, width={result.width:g}, "
-            f"resolution={result.resolution}, num_classes={len(result.data.classes)}{extras})"
+            f"resolution={result.resolution}, num_classes={result.num_classes}{extras})"
         )
     if not (task.model and task.data):
         return [build, f"result.train({'' if task.data else 'data=data'})"]
@@ -282,12 +291,9 @@ def recommendation_report(result: Recommendation) -> RenderableType:
     parts += filter(None, [_profile(result)])
     if result.task.pretrained and result.weights:
         parts.append(section("Weights", bullets(result.weights.values())))
-    parts.append(
-        section(
-            "Data", bullets(data_lines(result.data, result.task.augmentation, result.resolution))
-        )
-    )
+    if lines := data_read(result):
+        parts.append(section("Data", bullets(lines)))
     if not _kept(result):
-        parts.append(section("Build it in Python, or train it in full"))
+        parts.append(section("Build it in Python" + ", or train it in full" * bool(result.data)))
         parts += map(Command, commands(result))
     return Group(*parts)

@@ -224,7 +224,7 @@ class Candidates:
             [max(self._own, self.offered[-1], key=side_of), *self.offered[::-1]]
         ):
             with suppress(WrongResolution):
-                model = self.costs.builder.sample(replace(self.smallest, resolution=side))
+                model = self.costs.network(replace(self.smallest, resolution=side))
                 found = find_cuts(model, self.costs.builder.example(side, 1))
                 break
         cuts = [
@@ -240,7 +240,9 @@ class Candidates:
         taken = []
         for width in self.widths:
             try:
-                self.builder.check(width, side)
+                self.costs.builder.check(
+                    width, self.costs.stand_in(self.variant(width, side)).resolution
+                )
                 taken.append(width)
             except WidthtuneError as error:
                 self._refuse("width {}", f"{width:g}", error)
@@ -284,7 +286,7 @@ class Candidates:
         builder, cuts = self.builder, self._cuts()
         if not (variants := self._variants(cuts, deadline, progress)):
             raise self._nothing_fits()
-        model = self.costs.builder.sample(self.smallest)
+        model = self.costs.network(self.smallest)
         space = Space(
             tuple(variants),
             lambda variant: self.costs.of(variant).macs,

@@ -1,10 +1,13 @@
 """What each variant costs. Each measure is taken once, and kept with the search."""
 
+import copy
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import lru_cache
 from math import inf
 from pathlib import Path
+from typing import Any
+
+from torch import nn
 
 from widthtune.forecast.space import Budget, Cost
 from widthtune.models.builder import Builder
@@ -15,42 +18,64 @@ from widthtune.search.timers import Timer
 from widthtune.training.memory import enough_memory, step_memory
 
 COSTS = "search.costs"
+_MOST_KEPT_PARAMS = 40e6
 
 
 class Costs:
     def __init__(self, builder: Builder, budget: Budget, timer: Timer) -> None:
         self.builder, self.budget, self.timer = builder, budget, timer
         self.known: dict[Variant, Cost] = {}
-        self._sample = lru_cache(1)(builder.sample)  # what is counted is often timed next
+        self._built: dict[Variant, nn.Module] = {}
+        self._any_size = builder.family.any_size
+        self._first: Variant | None = None  # that could be built
 
     def forget(self) -> None:
         self.known.clear()
-        self._sample.cache_clear()
+        self._built.clear()
+
+    def stand_in(self, variant: Variant) -> Variant:
+        """Most models are the same network at any resolution, so are built at one only."""
+        if self._any_size and self._first:
+            return replace(variant, resolution=self._first.resolution)
+        return variant
+
+    def network(self, variant: Variant) -> nn.Module:
+        """To look at, and not to change: it is kept for the next call."""
+        key = self.stand_in(variant)
+        model = self._built.pop(key) if key in self._built else self.builder.sample(key)
+        while sum(map(count_params, self._built.values())) > _MOST_KEPT_PARAMS:
+            del self._built[next(iter(self._built))]
+        self._built[key], self._first = model, self._first or key
+        return model
+
+    def _counted(self, variant: Variant) -> Cost:
+        model, example = self.network(variant), self.builder.example(variant.resolution)
+        try:
+            macs = count_macs(model, example)
+        except (RuntimeError, AssertionError, ValueError):
+            if self.stand_in(variant) == variant:
+                raise
+            model = self.builder.sample(variant)  # which runs, or says why not
+            macs, self._any_size = count_macs(model, example), False
+        sizes: dict[str, Any] = {
+            "params": count_params(model),
+            "macs": macs,
+            "file_size": file_bytes(model),
+        }
+        return Cost(**variant.axes(), **sizes, latency=None)
 
     def of(self, variant: Variant, timed: bool = False, memory: bool = False) -> Cost:
-        cost, builder, budget = self.known.get(variant), self.builder, self.budget
+        builder, budget = self.builder, self.budget
         with enough_memory(f"Sizing {variant.label}", "Choose a smaller size"):
-            if not cost:
-                model = self._sample(variant)
-                counts = count_params(model), count_macs(model, builder.example(variant.resolution))
-                cost = Cost(
-                    **variant.axes(),
-                    params=counts[0],
-                    macs=counts[1],
-                    latency=None,
-                    file_size=file_bytes(model),
-                )
+            cost = self.known.get(variant) or self._counted(variant)
             if (memory or budget.memory) and not cost.memory:
-                model, probe = self._sample(variant), builder.example(variant.resolution)
+                model, probe = self.network(variant), builder.example(variant.resolution)
                 cost = replace(cost, memory=step_memory(model, probe, budget.step_batch or 1)[0])
         if timed and not cost.latency:
             remedy = "Lower --latency-batch, or choose a smaller size"
             with enough_memory(f"Timing {variant.label}", remedy):
-                model = self._sample(variant)
-                self._sample.cache_clear()  # the timer may move or change it
-                seconds = self.timer.seconds(
-                    variant, model, builder.example(variant.resolution, budget.latency_batch)
-                )
+                batch = builder.example(variant.resolution, budget.latency_batch)
+                seconds = self.timer.seconds(variant, copy.deepcopy(self.network(variant)), batch)
                 cost = replace(cost, latency=seconds if seconds < inf else None)
         self.known[variant] = cost
         return cost

@@ -16,6 +16,7 @@ from widthtune.search.costs import Costs
 from widthtune.search.timers import Timer
 from widthtune.search.tuning_candidates import TuningCandidates
 from widthtune.settings import Offer
+from widthtune.training.objective import ObjectiveJob
 from widthtune.training.task import Job
 
 T = TypeVar("T")
@@ -89,7 +90,8 @@ class Lineup:
         self._check_any()
 
     def _candidates(self, job: Job) -> Candidates:
-        kind = TuningCandidates if job.builder.pretrained else Candidates
+        tuning = job.builder.pretrained and not isinstance(job, ObjectiveJob)
+        kind = TuningCandidates if tuning else Candidates
         return kind(job.builder, self.offer, job.survey, self.timer, self.several, self._step_batch)
 
     @property
@@ -140,10 +142,7 @@ class Lineup:
     def candidates(self, variant: Variant) -> Candidates:
         return self.entries[variant.model].candidates
 
-    def cost(
-        self,
-        variant: Variant,
-    ) -> Cost:
+    def cost(self, variant: Variant) -> Cost:
         """With every measure."""
         return self.candidates(variant).costs.of(variant, timed=True, memory=True)
 

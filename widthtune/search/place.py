@@ -3,6 +3,7 @@
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
+from uuid import uuid4
 
 import torch
 
@@ -15,6 +16,7 @@ from widthtune.settings import Offer, Running, Setup
 from widthtune.shapes import aspect_of, side_of
 from widthtune.training.full import OLD_HOLD_OUT
 from widthtune.training.hardware import device_name
+from widthtune.training.objective import Objective, ObjectiveJob
 from widthtune.training.recipe import Recipe, sample_sizes, short_recipe, tuning_sample
 from widthtune.training.task import Job
 
@@ -32,14 +34,14 @@ class Place:
     folder: Path
     name: str  # of the study
     key: dict[str, Any]
-    images: Images
+    on: Images | Objective  # what the trials run on
     recipe: Recipe
 
 
 def _digest(entry: Entry) -> str:
     """A library's weights go by their name, so that they need not be fetched for this."""
     job, candidates = entry.job, entry.candidates
-    sample = candidates.costs.builder.sample(candidates.smallest)
+    sample = candidates.costs.network(candidates.smallest)
     return job.model_digest(sample, weights=candidates.costs.builder.pretrained)
 
 
@@ -67,16 +69,17 @@ def find_place(lineup: Lineup, setup: Setup, running: Running, out: Path | None)
         "device": device,
     }
 
+    title = ("pretrained" if tuning else "models") if lineup.several else job.task.model_name
+
     def place(key: dict[str, Any], images: Images) -> Place:
         for entry in entries if len(images.summary.classes) != classes else ():
             entry.candidates.recount(len(images.summary.classes))  # one had no readable image
         key = common | key | {"data": images.digest}
-        title = ("pretrained" if tuning else "models") if lineup.several else job.task.model_name
-        name = folder_name(key, title, job.source.name)
+        name = folder_name(key, title, job.data_name)
         return Place(out or job.default_out(name), name, key, images, recipe)
 
     old_format = out and (out / SETTINGS).exists() and read_json(out / SETTINGS)["format"] == 1
-    if out and old_format and not (tuning or lineup.several):
+    if out and old_format and not (tuning or lineup.several or isinstance(job, ObjectiveJob)):
         rated = replace(recipe, lr=job.short_rate(entries[0].candidates.smallest))
         key, images, whole = _as_in_format_1(
             job, entries[0].candidates, rated, setup.seed, running.sweep
@@ -92,6 +95,14 @@ def find_place(lineup: Lineup, setup: Setup, running: Running, out: Path | None)
     sizes += [job.family.resolution] * (job.family.trained and job.family.known_resolution)
     side = max(sizes, key=side_of)
     key |= {ASPECT: round(aspect_of(side), 2)} if isinstance(side, tuple) else {}
+    if isinstance(job, ObjectiveJob):
+        # What data it reads can't be seen, so only the user can say that it is the same search.
+        key = common | key | {"data": job.data_name, "channels": job.survey.channels}
+        saved = read_json(out / SETTINGS) if out and (out / SETTINGS).exists() else {}
+        name = saved.get("study") or folder_name({"new": str(uuid4())}, title, job.data_name)
+        return Place(
+            out or job.default_out(name), name, key | {"study": name}, job.objective, recipe
+        )
     most = tuning_sample(classes or 0) if tuning else sample_sizes(recipe)
     return place(key, job.decode(side, most))
 

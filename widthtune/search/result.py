@@ -18,7 +18,7 @@ from widthtune.models.catalogue import ModelLike, find_family
 from widthtune.models.receptive_field import ReceptiveField
 from widthtune.progress import silent
 from widthtune.records import FORMAT, SETTINGS, plain, read_json, typed, write_json
-from widthtune.scores import METRICS, Metric
+from widthtune.scores import METRICS, OWN, Metric
 from widthtune.search.since import still_there, val_beside, with_changes_noted
 from widthtune.settings import Schedule, Setup
 from widthtune.shapes import Size
@@ -65,7 +65,7 @@ class Recommendation:
     trials: tuple[Trial, ...]
     receptive_fields: dict[str, ReceptiveField]
     task: Task
-    data: Summary
+    data: Summary | None  # None if an objective did the training
     channels: int
     budget: Budget
     schedule: Schedule
@@ -79,6 +79,7 @@ class Recommendation:
     expected_score: float | None = None  # of the choice after full training, roughly
     weights: dict[str, str] = field(default_factory=dict)  # each model's, with their licence
     lr: float | None = None  # for AdamW, if the search found the usual rate too high
+    num_classes: int | None = None  # the model's outputs; None for its own
 
     @property
     def full_schedule(self) -> Schedule:
@@ -114,7 +115,7 @@ class Recommendation:
 
     @property
     def scoring(self) -> Metric:
-        return METRICS[self.data.target]
+        return METRICS[self.data.target] if self.data else OWN
 
     @property
     def params(self) -> int:
@@ -158,6 +159,8 @@ class Recommendation:
 
     def train(self, model: ModelLike | None = None, data: Any = None, **changes: Any) -> Trained:
         """Train the advised size in full, under this result's folder. Takes `train`'s keywords."""
+        if not self.data:
+            raise WidthtuneError("Your objective did the training. Give it result.build_model().")
         schedule = self.schedule if "optimizer" in changes else self.full_schedule
         settings = self._settings(data) | self.choice.axes() | asdict(schedule) | changes
         settings["model"] = self._source(model)
@@ -172,8 +175,8 @@ class Recommendation:
         """
         task, source, choice = self.task, self._source(model), self.choice
         if not task.start.checkpoint and (choice.width == 1 or not task.pretrained):
-            family = find_family(source, task.pretrained)
-            builder = Builder(family, len(self.data.classes), self.channels, task.pretrained)
+            family = replace(find_family(source, task.pretrained), any_output=not self.data)
+            builder = Builder(family, self.num_classes, self.channels, task.pretrained)
             return builder.for_training(choice)
         settings = self._settings(data)
         job = open_job(source, settings.pop("data"), Setup.among(settings), settings, silent)
@@ -217,6 +220,7 @@ class Recommendation:
         for option in filter(None, map(record.get, _OPTIONS)):
             option.setdefault("model", name)
         result = typed(cls, _from_format_1(record) if record["format"] == 1 else record)
+        result = replace(result, num_classes=len(result.data.classes)) if result.data else result
         folder = path if path.is_dir() else path.parent
         # Only a copy that `save` put elsewhere goes by the folder that it names.
         own = path == folder or (path.name == RESULT and (folder / SETTINGS).exists())

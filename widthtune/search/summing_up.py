@@ -14,6 +14,12 @@ from widthtune.training.hardware import describe
 from widthtune.training.task import Job
 from widthtune.training.trial import OUT_OF_MEMORY
 
+RESTS_ON = (
+    "Your objective did the training. The band of saturation holds only for widthtune's own "
+    "recipe, so the advice rests on your scores, on receptive fields and idle layers, and on what "
+    "a larger size usually gains."
+)
+
 
 def _settled(search: Search) -> Outlook:
     """Once every variant that the result names is known to run."""
@@ -24,7 +30,9 @@ def _settled(search: Search) -> Outlook:
             return outlook
 
 
-def sum_up(search: Search, data: Summary, schedule: Schedule, finished: bool) -> Recommendation:
+def sum_up(
+    search: Search, data: Summary | None, schedule: Schedule, finished: bool
+) -> Recommendation:
     search.progress("Measuring latency", 0, 0)
     lineup, outlook = search.lineup, _settled(search)
     trials, choice = outlook.trials, outlook.choice()
@@ -68,7 +76,7 @@ def sum_up(search: Search, data: Summary, schedule: Schedule, finished: bool) ->
         larger,
         outlook.mean_saturation(),
         "medium" if doubted else assessment.confidence,
-        (*outlook.reasons(), *lineup.reasons(choice.model)),
+        (*outlook.reasons(), *lineup.reasons(choice.model), *[RESTS_ON] * (not data)),
         (*assessment.warnings, *warnings),
         finished,
         tuple(trials),
@@ -88,6 +96,7 @@ def sum_up(search: Search, data: Summary, schedule: Schedule, finished: bool) ->
         expected_score=round(1 - outlook.errors[choice], 3) if outlook.errors else None,
         weights={family.name: family.weights for family in families if family.weights},
         lr=outlook.lr(choice.model),
+        num_classes=job.builder.num_classes,
     )
 
 

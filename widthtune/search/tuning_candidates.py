@@ -86,7 +86,7 @@ class TuningCandidates(Candidates):
 
     def _described(self, space: Space) -> Space:
         whole = self._usual(self.variant(max(self.widths), 0))
-        model, example = self.costs.builder.sample(self.smallest), self.example
+        model, example = self.costs.network(self.smallest), self.example
         most = max(map(self._estimate, space.variants))
         row = (replace(whole, resolution=side) for side in self.offered)
         beyond = (

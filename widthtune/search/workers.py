@@ -18,19 +18,28 @@ from widthtune.errors import WidthtuneError, first_line
 from widthtune.models.builder import Builder
 from widthtune.search.cluster import WORKER_GPU
 from widthtune.training.hardware import best_kind, device_name, pick_device
+from widthtune.training.objective import Objective
 from widthtune.training.task import Job
 from widthtune.training.trial import Run, Trial, run_trial
 
-Runner = Callable[[Sequence[Run], Callable[[float], None]], Iterator[Trial]]
+Tick = Callable[[float], None]
+Runner = Callable[[Sequence[Run], Tick], Iterator[Trial]]
 """Yields the runs' trials in their order. Calls back now and then with the current one's share."""
 
 _POLL_SECONDS = 0.5
 
 
-def in_process(jobs: Mapping[str, Job], images: Images) -> Runner:
+def _trial(
+    builder: Builder, on: Images | Objective, run: Run, device: torch.device, tick: Tick
+) -> Trial:
+    if isinstance(on, Objective):
+        return on.run(builder, run, device, tick)
+    return run_trial(builder, on, run, device, tick)
+
+
+def in_process(jobs: Mapping[str, Job], on: Images | Objective) -> Runner:
     return lambda runs, tick: (
-        run_trial(jobs[run.model].builder, images, run, jobs[run.model].device, tick)
-        for run in runs
+        _trial(jobs[run.model].builder, on, run, jobs[run.model].device, tick) for run in runs
     )
 
 
@@ -40,7 +49,8 @@ class WorkerInputs:
 
     models: dict[str, tuple[bytes, int]]  # each one's family, and the channels that it takes
     pretrained: bool
-    images: Images
+    classes: int | None
+    on: Images | Objective
     device: str | None
 
 
@@ -66,14 +76,13 @@ def worker_device(asked: str | None) -> torch.device:
 
 def work(inputs: WorkerInputs, run: Run) -> Trial:
     device = worker_device(inputs.device)
-    classes = len(inputs.images.summary.classes)
     family, channels = inputs.models[run.model]
-    builder = Builder(pickle.loads(family), classes, channels, inputs.pretrained)
-    return run_trial(builder, inputs.images, run, device)
+    builder = Builder(pickle.loads(family), inputs.classes, channels, inputs.pretrained)
+    return _trial(builder, inputs.on, run, device, lambda share: None)
 
 
 def on_executor(
-    executor: Any, jobs: Mapping[str, Job], images: Images, device: str | None
+    executor: Any, jobs: Mapping[str, Job], on: Images | Objective, device: str | None
 ) -> Runner:
     """`executor` is a concurrent.futures.Executor or a Dask Client. Workers choose their device."""
     is_dask = hasattr(executor, "scatter")
@@ -81,17 +90,19 @@ def on_executor(
 
     @cache
     def inputs() -> Any:
-        loaded = replace(images, pixels=np.asarray(images.pixels))
+        loaded = replace(on, pixels=np.asarray(on.pixels)) if isinstance(on, Images) else on
         job = next(iter(jobs.values()))
         models = {n: (cloudpickle.dumps(j.family), j.builder.channels) for n, j in jobs.items()}
-        packed = WorkerInputs(models, job.builder.pretrained, loaded, device)
+        packed = WorkerInputs(
+            models, job.builder.pretrained, job.builder.num_classes, loaded, device
+        )
         if not is_dask:
             return packed
         job.progress("Sending the images to the workers", 0, 0)
         executor.wait_for_workers(1)
         return executor.scatter([packed], broadcast=True, hash=False)[0]
 
-    def runner(runs: Sequence[Run], tick: Callable[[float], None]) -> Iterator[Trial]:
+    def runner(runs: Sequence[Run], tick: Tick) -> Iterator[Trial]:
         futures = [submit(work, inputs(), run) for run in runs]
         try:
             for future in futures:
@@ -99,9 +110,9 @@ def on_executor(
                     tick(0)
                 try:
                     trial = future.result()
-                except WidthtuneError:
-                    raise
                 except Exception as error:
+                    if isinstance(error, WidthtuneError) or isinstance(on, Objective):
+                        raise  # the user's own, with its traceback
                     raise WidthtuneError(
                         f"A worker failed: {first_line(error)}. Check that every worker has this "
                         "widthtune and enough memory; the same command resumes."

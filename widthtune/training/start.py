@@ -69,7 +69,7 @@ def _holding(family: Family, network: nn.Module, size: Variant) -> Family:
         return model
 
     own: dict[str, Any] = {"width": size.width, "resolution": size.resolution, "cut": size.cut}
-    own |= {"fresh": False, "own_code": True, "weights": "", "trained": True}
+    own |= {"fresh": False, "own_code": True, "weights": "", "any_size": False, "trained": True}
     return replace(family, build=build, takes=frozenset({"resolution"}), **own)
 
 

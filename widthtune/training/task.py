@@ -76,6 +76,7 @@ class Job:
         val, pretrained, self.progress = setup.val, setup.pretrained, progress
         self.family, self.device = find_family(model, pretrained), pick_device(setup.device)
         self.source = open_source(data, val, progress, options)
+        self.data_name = self.source.name
         self.survey, kind = survey(self.source), self.source.target
         labels = {item.label for item in self.source.train}
         outputs = len(labels if kind == "class" else self.source.classes)
@@ -88,9 +89,13 @@ class Job:
         self.task = Task(name, named, *where, pretrained, augmentation, options, listing)
         self._own = [path for part in (data, val) if (path := local_path(part))]
 
+    @staticmethod
+    def _family(model: ModelLike, pretrained: bool) -> Family:
+        return find_family(model, pretrained)
+
     def for_model(self, model: ModelLike, name: str | None = None) -> "Job":
         """Another model on the same data."""
-        job, family = copy.copy(self), find_family(model, self.task.pretrained)
+        job, family = copy.copy(self), self._family(model, self.task.pretrained)
         job.family = family = replace(family, name=name or family.name)
         classes, pretrained = self.builder.num_classes, self.builder.pretrained
         job.builder = Builder(family, classes, self.survey.channels, pretrained)

@@ -19,7 +19,7 @@ from widthtune.training.trial import Trial
 # For frozen features, a short run and a longer one: the points that a rival must be expected to
 # win, over all that may come of it, to be worth that run. And how many such runs there may be.
 WORTH = (0.05, 0.15, 0.25)
-MOST_RUNS = (12, 5, 3)
+MOST_RUNS = (12, 5, 2)
 BEHIND = 3.0  # standard deviations
 _NORMAL = NormalDist()
 
