@@ -27,7 +27,7 @@ class Constants:
     gap: float = 0.6
     resolution_gap: float = 0.08
     cut_gap: float = 0.3
-    width_gap: float = 0.2
+    width_gap: float = -0.2  # the constants for width are set by hand, from reports/narrowing.csv
     model_gap_spread: float = 0.15
     gap_share: float = 0.5  # its other spreads, as a share of those above
     level_spread: float = 0.25  # of all the runs of one length
