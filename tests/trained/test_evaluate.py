@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 import widthtune
 from widthtune import WidthtuneError
 from widthtune.cli.commands import app
-from widthtune.trained.evaluation import Evaluation, Outcome
+from widthtune.trained.by_class import Evaluation, Outcome
 
 from samples import CLASSES, TINY, picture, tiny, write_classes
 

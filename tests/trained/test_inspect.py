@@ -21,7 +21,8 @@ def test_after_a_short_run_with_projection_and_probes(colours):
     assert found.relevance.relevant.dimensions < found.relevance.total / 2
     record = json.loads(json.dumps(found.to_dict(), allow_nan=False))
     assert [layer["name"] for layer in record["layers"]] == list(found.probes)
-    assert "31-31" in str(found) and max(map(len, str(found).splitlines())) <= 80
+    report = str(found).partition("\nNext")[0]  # its commands are never wrapped
+    assert "31-31" in report and max(map(len, report.splitlines())) <= 80
 
 
 def test_what_train_saved_needs_no_size(colours):
@@ -61,7 +62,7 @@ def test_pickled_objects_are_not_loaded(colours):
 def read(percents, state, accuracy, resolution=128):
     profile = Profile(tuple(Layer(f"c{n}", 100, used) for n, used in enumerate(percents)))
     fields = {layer.name: ReceptiveField(10 * n, 20 * n) for n, layer in enumerate(profile.layers)}
-    return diagnose(profile, fields, resolution, state, Score(accuracy, 0.005), 10, True)
+    return diagnose(profile, fields, resolution, state, Score(accuracy, 0.005, accuracy), 0.1, True)
 
 
 @pytest.mark.parametrize(

@@ -38,7 +38,7 @@ def evaluate(
     as_json: flag.Json = False,
     **keywords: Any,
 ) -> None:
-    """Score a trained model: each class, the confusion matrix and the worst mistakes."""
+    """Score a trained model: each class, tag or number, and the worst mistakes."""
     arguments = given(locals(), "html")
     with working(resumes=False) as progress:
         result = widthtune.evaluate(**arguments, progress=progress)
@@ -57,7 +57,7 @@ def predict(
     as_csv: Annotated[bool, Option("--csv", help="Print CSV in place of the table.")] = False,
     as_json: flag.Json = False,
 ) -> None:
-    """Label images with a trained model."""
+    """Give each image its class, tags or numbers, by a trained model."""
     from widthtune.report import predictions as report
     from widthtune.training.saved import find_card
 
@@ -80,14 +80,14 @@ def predict(
     with working(resumes=False, bar=not out.isatty()) as progress:  # or the rows show progress
         if as_csv and as_json:
             raise widthtune.WidthtuneError("Give --csv or --json, not both.")
-        classes = find_card(directory).classes
+        target = find_card(directory).target
         found = widthtune.predict_each(
             directory, files, model=model, device=device, progress=progress
         )
         if as_csv:
-            report.write_csv(counted(found), out)
+            report.write_csv(counted(found), target, out)
         else:
-            (report.write_json if as_json else report.write_table)(counted(found), classes, out)
+            (report.write_json if as_json else report.write_table)(counted(found), target, out)
         out.flush()
         if not read:
             raise widthtune.WidthtuneError("No image could be read. Give image files, or folders.")

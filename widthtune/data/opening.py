@@ -32,8 +32,13 @@ def local_path(data: Any) -> Path | None:
 
 
 def open_source(
-    data: Any, val: Any = None, progress: Progress = silent, options: ReadOptions = UNSETTLED
+    data: Any,
+    val: Any = None,
+    progress: Progress = silent,
+    options: ReadOptions = UNSETTLED,
+    known: Sequence[str] = (),
 ) -> Source:
+    """`known` are the names of a trained model's tags or numbers."""
     _check(options)
     given = [isinstance(part, str | os.PathLike) for part in (data, val) if part is not None]
     if not any(given):
@@ -42,8 +47,7 @@ def open_source(
         return read_objects(data, val, options)
     if not all(given):
         raise WidthtuneError("Give data and val alike: both as paths, or both as Python objects.")
-    first = _open(data, progress, options, None if val is None else "train")
-    known: Sequence[str] = ()
+    first = _open(data, progress, options, None if val is None else "train", known)
     if isinstance(first, Reading) and first.target != "class":
         options, known = replace(options, target=first.target), first.names
     other = None if val is None else _open(val, progress, options, "val", known)

@@ -3,8 +3,15 @@
 from rich.console import Group, RenderableType
 
 from widthtune.quantities import seconds_text
-from widthtune.report.text import bullets, literal, percent, section, table
+from widthtune.report.text import bullets, literal, section, table
+from widthtune.scores import METRICS
 from widthtune.trained.exporting import Export
+
+_OUTPUTS = {
+    "class": "before the softmax. The metadata names the classes",
+    "tags": "before the sigmoid, so a tag is likely above 0. The metadata names the tags",
+    "number": "in your units. The metadata names the numbers",
+}
 
 
 def _megabytes(size: int) -> str:
@@ -22,8 +29,8 @@ def export_report(export: Export) -> RenderableType:
     facts = [
         f"Input `{export.input_name}`: {' × '.join(map(str, export.input_shape))}, "
         f"{export.input_type}. {feeding}",
-        f"Output `{export.output_name}`: batch × {len(export.classes):,}, before the softmax. "
-        "The metadata names the classes.",
+        f"Output `{export.output_name}`: batch × {len(export.classes):,}, "
+        f"{_OUTPUTS[export.target]}.",
         f"On {images}, the float32 outputs are within {export.max_difference:.1e} of PyTorch's.",
         f"One image takes {seconds_text(written.latency)} here, in ONNX Runtime on one thread"
         f"{', not counting the preprocessing' * export.preprocessing}.",
@@ -36,7 +43,10 @@ def export_report(export: Export) -> RenderableType:
         rows = table("", export.metric.capitalize(), "Size", "Latency", left=[0])
         for name, row in (("float32", export.float32), ("int8", export.int8)):
             rows.add_row(
-                name, percent(row.score, 1), _megabytes(row.bytes), seconds_text(row.latency)
+                name,
+                METRICS[export.target].text(row.score),
+                _megabytes(row.bytes),
+                seconds_text(row.latency),
             )
         note = f"Scored on {export.scored_images:,} images. In int8: {export.quantised}."
         parts.append(section("Before and after quantising", rows, literal(note)))

@@ -10,11 +10,11 @@ from jinja2 import Environment, PackageLoader
 from matplotlib.figure import Figure
 from PIL import Image
 
-from widthtune.report import evaluation, recommendation
+from widthtune.report import evaluation, recommendation, values
 from widthtune.report.plots import curve_plots, figures, render
 from widthtune.report.training import curve_note
 from widthtune.search.result import Recommendation
-from widthtune.trained.evaluation import Evaluation
+from widthtune.trained.outcomes import Scored
 
 
 def _page(template: str, drawn: dict[str, Figure], **names: Any) -> str:
@@ -33,13 +33,14 @@ def _jpeg(pixels: np.ndarray) -> str:
     return b64encode(file.getvalue()).decode()
 
 
-def evaluation_page(result: Evaluation) -> str:
+def evaluation_page(result: Scored[Any]) -> str:
     curve, shown = result.trained.curve, zip(result.mistakes, result.thumbnails, strict=False)
     return _page(
         "evaluation.html",
         curve_plots(curve, result.trained.target.metric) if len(curve) > 1 else {},
         result=result,
         words=evaluation,
+        values=None if result.trained.target.kind == "class" else values,
         mistakes=[(one, _jpeg(pixels)) for one, pixels in shown if pixels is not None],
         curve_note=curve_note(result.trained),
     )

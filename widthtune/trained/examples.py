@@ -16,6 +16,7 @@ from widthtune.data.decoding import array_range
 from widthtune.data.images import prepare
 from widthtune.data.listing import list_files
 from widthtune.data.opening import local_path, open_source
+from widthtune.data.outputs import value_array
 from widthtune.data.pictures import Picture, Unreadable, decode
 from widthtune.data.reading import Reading
 from widthtune.data.source import Item, SkippedFile, Source
@@ -32,7 +33,7 @@ from widthtune.training.held_out import HeldOut
 @dataclass(frozen=True)
 class Example:
     item: Item
-    label: str  # as the model spells it
+    label: Any  # its class as the model spells it, or an array of its tags or numbers
     input: Tensor
     trained_on: bool | None  # None if the model's folder does not tell
 
@@ -54,10 +55,12 @@ def open_data(card: saved.Trained, data: Any, options: ReadOptions, progress: Pr
                 )
         options = task.options if options == UNSETTLED else options
         return open_source(task.data, task.val, progress, options)
+    kind = card.target.kind
+    known = () if kind == "class" else card.classes
     if options == UNSETTLED != task.options:
         with suppress(WidthtuneError):
-            return open_source(data, None, progress, replace(task.options, target="class"))
-    return open_source(data, None, progress, replace(options, target="class"))
+            return open_source(data, None, progress, replace(task.options, target=kind), known)
+    return open_source(data, None, progress, replace(options, target=kind), known)
 
 
 def unlabelled(folder: Path) -> Source:
@@ -143,13 +146,19 @@ class Examples:
         """None is empty, and there is at least one."""
         classes, strangers, count = self.card.classes, Counter[str](), 0
         spelling = {_loose(name): name for name in classes} | {name: name for name in classes}
-        others = self.source.val or self.source.train
+        others, of_classes = self.source.val or self.source.train, self.card.target.kind == "class"
+        if not of_classes:
+            self._check_names()
         for batch in (
             self._find(self.held, size) if self.held else self._read(others, size, "Scoring")
         ):
             examples = []
             for item, picture in batch:
-                label = spelling.get(item.label, spelling.get(_loose(item.label)))
+                label: Any = (
+                    spelling.get(item.label, spelling.get(_loose(item.label)))
+                    if of_classes
+                    else value_array(self.source, [item], classes)[0]
+                )
                 if label is None:
                     strangers[item.label] += 1
                     continue
@@ -172,6 +181,18 @@ class Examples:
                 f"{strangers.total():,} images are not scored, as the model lacks their classes: "
                 f"{some(strangers)}."
             )
+
+    def _check_names(self) -> None:
+        source, own = self.source, {name.casefold() for name in self.card.classes}
+        strangers = [name for name in source.classes if name.casefold() not in own]
+        if source.target != self.card.target.kind or len(strangers) == len(source.classes):
+            raise WidthtuneError(
+                f"{source.name} has other labels than the model: {some(source.classes)}, where the "
+                f"model has {some(self.card.classes)}. Give them the same names, or use "
+                "`widthtune predict` for images without labels."
+            )
+        if strangers:
+            self.notes.append(f"Not scored, as the model lacks them: {some(strangers)}.")
 
     def sample(self, most: int) -> list[np.ndarray]:
         """The bytes of some images of any class, from outside validation where there are any."""

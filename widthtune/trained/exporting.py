@@ -14,16 +14,17 @@ from torch.nn import functional
 
 from widthtune.data.opening import local_path
 from widthtune.data.pictures import decode
+from widthtune.data.source import Kind
 from widthtune.errors import WidthtuneError
 from widthtune.files import replace_file, user_path
 from widthtune.models.catalogue import ModelLike
 from widthtune.progress import Progress, silent
 from widthtune.records import FORMAT, plain
 from widthtune.settings import ReadOptions, takes
-from widthtune.trained.evaluation import scored
+from widthtune.trained.evaluation import outcome, summed_up
 from widthtune.trained.examples import Examples, open_data, unlabelled
 from widthtune.trained.inputs import as_input
-from widthtune.trained.predictor import answers
+from widthtune.trained.predictor import predicted
 from widthtune.training import saved
 from widthtune.training.onnx_runtime import (
     INPUT,
@@ -35,9 +36,12 @@ from widthtune.training.onnx_runtime import (
     to_onnx,
 )
 from widthtune.training.reference import exact_output
+from widthtune.training.targets import Numbers
+from widthtune.training.units import as_used
 
 CHECKED, CALIBRATED, BATCH_SIZE = 32, 128, 8
 NOTABLE_LOSS = 0.01
+NUMBERS = "values"  # the name of the output, which for numbers is no logit
 _STRETCHES = (2.3, 3.1), (1.9, 1.4), (0.8, 1.0)  # of the images that check the resizing
 
 
@@ -65,6 +69,7 @@ class Export:
     quantised: str | None  # which layers
     scored_images: int
     warnings: tuple[str, ...]
+    target: Kind
 
     def to_dict(self) -> dict[str, Any]:
         return {"format": FORMAT, **plain(self)}
@@ -96,7 +101,7 @@ def export(
     """
     runtime()
     card, path = saved.find_card(directory), user_path(onnx)
-    network, warnings = saved.load(card.directory, model).model, []
+    network, warnings = saved.network(card, model), []
     try:
         if not int8 and (folder := local_path(data)) and folder.is_dir():
             source = unlabelled(folder)
@@ -118,7 +123,9 @@ def export(
     sessions, whole = [Session(content)], _finished(content, card, preprocessing)
     if preprocessing:
         try:
-            largest = _check_preprocessing(Session(whole), card, network, pixels[:CHECKED])
+            largest = _check_preprocessing(
+                Session(whole), card, as_used(network, card.target), pixels[:CHECKED]
+            )
         except Mismatch as error:
             raise WidthtuneError(
                 f"Nothing is written, as {error}. Leave out --preprocessing."
@@ -131,7 +138,7 @@ def export(
         from widthtune.trained.quantisation import quantised
 
         progress("Quantising", 0, 0)
-        content, layers = quantised(content, inputs, card.classes)
+        content, layers = quantised(content, inputs, card.target)
         sessions.append(Session(content))
         files.append(_finished(content, card, preprocessing))
         scores, count, notes = _compare(sessions, examples)
@@ -149,7 +156,7 @@ def export(
         given.name,
         tuple(given.shape),
         "uint8" if preprocessing else "float32",
-        OUTPUT,
+        NUMBERS if card.target.kind == "number" else OUTPUT,
         card.classes,
         preprocessing,
         real,
@@ -160,6 +167,7 @@ def export(
         layers,
         count,
         tuple(warnings),
+        card.target.kind,
     )
 
 
@@ -176,15 +184,28 @@ def _finished(content: bytes, card: saved.Trained, preprocessing: bool) -> bytes
     from widthtune.trained.onnx_preprocess import preprocess_graph
 
     model = onnx.load_from_string(content)
+    if isinstance(card.target, Numbers):
+        _into_units(model.graph, card.target)
     if preprocessing:
         front = preprocess_graph(card.preprocess, model.ir_version)
         model = onnx.compose.merge_models(front, model, [(INPUT, INPUT)])
     steps = plain(card.preprocess) | {"input": card.input, "in_graph": preprocessing}
     steps["steps"] = _STEPS
-    about = {**card.axes(), "input": card.input}
+    about = {**card.axes(), "input": card.input, "target": card.target.kind}
     entries = {"classes": card.classes, "preprocess": steps, "widthtune": about}
     onnx.helper.set_model_props(model, {key: json.dumps(value) for key, value in entries.items()})
     return model.SerializeToString()
+
+
+def _into_units(graph: Any, target: Numbers) -> None:
+    """Added last, so that quantising never sees numbers of unlike sizes in one tensor."""
+    from onnx import helper, numpy_helper
+
+    for name, values in (("units_std", target.std), ("units_mean", target.mean)):
+        graph.initializer.append(numpy_helper.from_array(np.array(values, np.float32), name))
+    graph.node.append(helper.make_node("Mul", [OUTPUT, "units_std"], ["units_scaled"]))
+    graph.node.append(helper.make_node("Add", ["units_scaled", "units_mean"], [NUMBERS]))
+    graph.output[0].name = NUMBERS
 
 
 _STEPS = (
@@ -223,17 +244,17 @@ def _check_preprocessing(
 
 def _compare(sessions: Sequence[Session], examples: Examples) -> tuple[list[Any], int, list[str]]:
     """The scores before and after quantising, the number of images, and any warnings."""
-    truths, labels, seen = [], [list[str]() for _ in sessions], 0
+    card, outcomes, seen = examples.card, [list[Any]() for _ in sessions], 0
     for batch in examples.batches(BATCH_SIZE):
-        truths += [one.label for one in batch]
         seen += sum(bool(one.trained_on) for one in batch)
         inputs: Tensor = torch.stack([one.input for one in batch])
-        for session, given in zip(sessions, labels, strict=True):
-            given += [label for label, _ in answers(session(inputs), examples.card.classes)]
-    before, after = (scored(truths, given).value for given in labels)
+        for session, given in zip(sessions, outcomes, strict=True):
+            rows = predicted(session(inputs), card.target)
+            given += [outcome(card, *pair) for pair in zip(batch, rows, strict=True)]
+    before, after = (summed_up(examples, given).score for given in outcomes)
     warnings = []
     if (lost := before - after) > NOTABLE_LOSS:
         warnings.append(f"Quantising costs {100 * lost:.1f} points. Without --int8, you keep them.")
     if seen:
         warnings.append(f"{seen:,} of the images were trained on, which flatters both scores.")
-    return [before, after], len(truths), warnings + examples.notes
+    return [before, after], len(outcomes[0]), warnings + examples.notes

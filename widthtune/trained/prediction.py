@@ -16,20 +16,37 @@ from widthtune.files import user_path
 from widthtune.models.catalogue import ModelLike
 from widthtune.progress import Progress, silent
 from widthtune.trained.inputs import read_input
-from widthtune.trained.predictor import Predictor, in_batches
+from widthtune.trained.predictor import LIKELY, Predictor, in_batches, likeliest
 from widthtune.training import saved
+from widthtune.training.targets import Target
 
 ImageLike = str | os.PathLike[str] | Image.Image | np.ndarray | Tensor
 
 
 @dataclass(frozen=True, slots=True)
 class Prediction:
-    """An image that can't be read has an `error` in place of a label and a probability."""
+    """An image that can't be read has only an `error`.
+
+    For tags and numbers, `label` is the answer as text, and `values` has each tag's probability,
+    or each number in the user's units.
+    """
 
     file: str | None  # None for an image in memory
     label: str | None = None
     probability: float | None = None
     error: str | None = None
+    tags: tuple[str, ...] | None = None  # those that are likelier than not
+    values: dict[str, float] | None = None
+
+
+def _prediction(file: str | None, row: np.ndarray, target: Target) -> Prediction:
+    if target.kind == "class":
+        return Prediction(file, *likeliest(row, target.names))
+    values = {name: float(str(value)) for name, value in zip(target.names, row, strict=True)}
+    if target.kind == "number":
+        return Prediction(file, "|".join(f"{value:g}" for value in values.values()), values=values)
+    tags = tuple(name for name, probability in values.items() if probability > LIKELY)
+    return Prediction(file, "|".join(tags), tags=tags, values=values)
 
 
 def predict(
@@ -83,7 +100,7 @@ def predict_each(
             yield (
                 Prediction(file, error=given)
                 if isinstance(given, str)
-                else Prediction(file, *next(answers))
+                else _prediction(file, next(answers), card.target)
             )
         progress("Predicting", done := done + len(batch), total)
 

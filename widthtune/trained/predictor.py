@@ -8,6 +8,7 @@ from itertools import islice
 from math import prod
 from typing import TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -17,12 +18,14 @@ from widthtune.models.catalogue import ModelLike
 from widthtune.training import saved
 from widthtune.training.hardware import lay_out, pick_device
 from widthtune.training.memory import enough_memory
+from widthtune.training.targets import Target
 
 T = TypeVar("T")
 U = TypeVar("U")
 
 # Pixels in a batch. A CPU is fastest while the activations stay in its cache.
 CPU_PIXELS, GPU_PIXELS, MOST_IMAGES = 2**18, 2**22, 256
+LIKELY = 0.5  # the probability above which a tag is given
 
 
 class Predictor:
@@ -37,21 +40,24 @@ class Predictor:
         pixels = CPU_PIXELS if self.device.type == "cpu" else GPU_PIXELS
         self.batch_size = min(max(1, pixels // prod(card.input)), MOST_IMAGES)
 
-    def __call__(self, inputs: Sequence[Tensor]) -> list[tuple[str, float]]:
-        """Each input's label, with its probability."""
+    def __call__(self, inputs: Sequence[Tensor]) -> np.ndarray:
+        """For each input, a row of probabilities or of numbers."""
         if not inputs:
-            return []
+            return np.empty((0, len(self.card.classes)))
         batch = torch.stack([*inputs]).to(self.device, memory_format=self._layout)
         with torch.no_grad(), enough_memory(self.card.task.model_name, "Choose another --device"):
-            return answers(self._logits(batch), self.card.classes)
+            return predicted(self._logits(batch), self.card.target)
 
 
-def answers(logits: Tensor, classes: Sequence[str]) -> list[tuple[str, float]]:
-    """What a batch of outputs means, where an image has one class."""
-    probabilities, labels = logits.float().softmax(1).max(1)
-    if not probabilities.isfinite().all():
+def predicted(logits: Tensor, target: Target) -> np.ndarray:
+    rows = target.predict(logits.float()).cpu().numpy()
+    if not np.isfinite(rows).all():
         raise WidthtuneError("The model's outputs overflow. Train it again with a lower --lr.")
-    return list(zip([classes[n] for n in labels.tolist()], probabilities.tolist(), strict=True))
+    return rows
+
+
+def likeliest(row: np.ndarray, classes: Sequence[str]) -> tuple[str, float]:
+    return classes[int(row.argmax())], float(row.max())
 
 
 def in_batches(read: Callable[[T], U], things: Iterable[T], size: int) -> Iterator[list[U]]:

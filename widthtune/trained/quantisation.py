@@ -12,10 +12,11 @@ from onnxruntime import quantization
 from torch import Tensor
 
 from widthtune.errors import WidthtuneError, first_line
-from widthtune.trained.predictor import answers
 from widthtune.training.onnx_runtime import INPUT, Session, quiet
+from widthtune.training.targets import Target
 
 AGREEMENT = 0.97
+SAME_NUMBER = 0.1  # standard deviations, which cost a point of R²
 _PRODUCTS = ["Conv", "Gemm", "MatMul"]
 
 
@@ -42,17 +43,25 @@ def _ways(model: onnx.ModelProto) -> dict[str, dict[str, Any]]:
     }
 
 
-def quantised(
-    content: bytes, inputs: Sequence[Tensor], classes: Sequence[str]
-) -> tuple[bytes, str]:
+def _agreement(before: Tensor, after: Tensor, target: Target) -> float:
+    """The share of the answers that stay the same."""
+    if target.kind == "class":
+        return (before.argmax(1) == after.argmax(1)).float().mean().item()
+    if target.kind == "number":
+        return ((before - after).abs() <= SAME_NUMBER).float().mean().item()
+    # Of the tags that either gives: with many tags, most are rightly left out by any model.
+    either, both = (before > 0) | (after > 0), (before > 0) & (after > 0)
+    return (both.sum() / either.sum()).item() if either.any() else 1
+
+
+def quantised(content: bytes, inputs: Sequence[Tensor], target: Target) -> tuple[bytes, str]:
     """With what was quantised: the first way that keeps the answers for `inputs`, or the best."""
 
-    def labels(model: bytes) -> np.ndarray:
+    def outputs(model: bytes) -> Tensor:
         session = Session(model)
-        logits = torch.cat([session(given[None]) for given in inputs])
-        return np.array([label for label, _ in answers(logits, classes)])
+        return torch.cat([session(given[None]) for given in inputs])
 
-    before, tried = labels(content), []
+    before, tried = outputs(content), []
     try:
         with tempfile.TemporaryDirectory() as folder, quiet():
             original, result = Path(folder, "float.onnx"), Path(folder, "int8.onnx")
@@ -68,7 +77,7 @@ def quantised(
                     **way,
                 )
                 made = result.read_bytes()
-                tried.append((agreement := (labels(made) == before).mean(), made, name))
+                tried.append((agreement := _agreement(before, outputs(made), target), made, name))
                 if agreement >= AGREEMENT:
                     break
     except Exception as error:  # the quantiser raises many kinds
