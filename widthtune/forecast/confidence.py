@@ -10,6 +10,7 @@ from widthtune.forecast.outlook import Assessment, Difference
 from widthtune.forecast.space import Space
 from widthtune.models.scaling import NARROWEST, WIDEST
 from widthtune.models.variant import Variant
+from widthtune.scores import R_SQUARED
 from widthtune.shapes import scaled, size_text
 from widthtune.training.trial import OUT_OF_MEMORY, Trial
 
@@ -61,6 +62,11 @@ def outranked(
         "sure, train both."
     ] * (at_stake > AT_STAKE["high"])
     return (warning, []) if at_stake > AT_STAKE["medium"] else ([], warning)
+
+
+def noise_of(runs: Sequence[Trial], space: Space) -> float:
+    """The standard error that decides. That of R² grows without bound as a run gets worse."""
+    return (min if space.metric == R_SQUARED else max)(run.error or 0 for run in runs)
 
 
 def little_data(noise: float, space: Space) -> str:

@@ -14,6 +14,7 @@ from widthtune.report.profile import Bars
 from widthtune.report.text import Command, bullets, literal, percent, section, table
 from widthtune.saturation.profile import BAND
 from widthtune.search.result import Option, Recommendation
+from widthtune.shapes import size_text
 from widthtune.training.trial import Trial
 
 _OWN_SCORE = "What your objective returned after a short run"
@@ -120,10 +121,13 @@ def _sizes(result: Recommendation, variants: Sequence[Variant]) -> list[list[str
     """A heading, then each one's axes. An axis that says nothing is left empty."""
     whole = "none" * any(variant.cut for variant in variants)
     widths = not result.task.fine_tunes or any(variant.width != 1 for variant in variants)
-    return [["Model", "Width", "Input", "Cut"]] + [
-        [short_name(v.model) * several(result), f"{v.width:g}" * widths, v.pixels, v.cut or whole]
-        for v in variants
-    ]
+    rows = [["Model", "Width", "Input", "Cut"]]
+    for v in variants:
+        # A rectangle with its unit would not leave the table room.
+        size = v.pixels if isinstance(v.resolution, int) else size_text(v.resolution)
+        name = short_name(v.model) * several(result)
+        rows.append([name, f"{v.width:g}" * widths, size, v.cut or whole])
+    return rows
 
 
 def option_rows(result: Recommendation) -> list[list[str]]:

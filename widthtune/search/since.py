@@ -43,7 +43,8 @@ def with_changes_noted(trained: Trained, task: Task, then: Summary) -> Trained:
         return trained
     warning = (
         f"The data has changed since the search, which read {counts[0]:,} images in "
-        f"{len(then.classes):,} classes; this run read {counts[1]:,} in {len(now.classes):,}. "
+        f"{len(then.classes):,} {'classes' if then.target == 'class' else 'outputs'}; "
+        f"this run read {counts[1]:,} in {len(now.classes):,}. "
         "Run `widthtune recommend` again to check the advised size."
     )
     return replace(trained, warnings=(warning, *trained.warnings))

@@ -98,7 +98,7 @@ class Shrinking(Race):
     def assess(self, finished: bool, budget_used: float) -> Assessment:
         if not self.errors:
             return super().assess(finished, budget_used)
-        noise = max(run.error or 0 for run in self.evidence.runs)
+        noise = confidence.noise_of(self.evidence.runs, self.space)
         mild = confidence.failures(self.trials)
         mild += [confidence.little_data(noise, self.space)] * (noise > confidence.FEW_IMAGES)
         return confidence.graded([] if finished else [confidence.unfinished(True)], mild)

@@ -86,7 +86,7 @@ def assess(race: "Race", finished: bool, budget_used: float) -> Assessment:
     if not race.errors:
         nothing = confidence.nothing_learned(space, bool(evidence.runs))
         return confidence.graded(grave or [nothing], mild)
-    if (noise := max(run.error or 0 for run in evidence.runs)) > confidence.FEW_IMAGES:
+    if (noise := confidence.noise_of(evidence.runs, space)) > confidence.FEW_IMAGES:
         mild.append(confidence.little_data(noise, space))
     own = race.spaces[choice.model]
     highest = choice.side == max(variant.side for variant in own.variants) < space.side
