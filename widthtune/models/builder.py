@@ -1,5 +1,6 @@
 """One model family, fitted to a task, as any of its variants."""
 
+import copy
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from numbers import Integral
@@ -22,7 +23,7 @@ from widthtune.models.sizing import Unscalable
 from widthtune.models.variant import Variant
 from widthtune.shapes import Size, height_width, size_text
 
-_MOST_KEPT_PARAMS = 80e6
+_MOST_KEPT_PARAMS, _MOST_KEPT_NARROW = 80e6, 4
 _OWN_TRAINING = "For anything but one answer an image, use widthtune.recommend(model, objective=f)."
 
 
@@ -46,6 +47,7 @@ class Builder:
         self.family, self.num_classes, self.pretrained = family, num_classes, pretrained
         self.channels, self._built = channels, False
         self._scalers: dict[Size, Scaler] = {}
+        self._narrow: dict[tuple[float, Size], nn.Module] = {}
 
     def for_sizing(self) -> "Builder":
         """A library's model has the same shapes without its weights, which need not be fetched."""
@@ -63,7 +65,7 @@ class Builder:
 
     def set_classes(self, num_classes: int) -> None:
         if num_classes != self.num_classes:
-            self.num_classes, self._scalers = num_classes, {}
+            self.num_classes, self._scalers, self._narrow = num_classes, {}, {}
 
     def learn_channels(self, resolution: Size) -> None:
         """A model that can't be told its channels shows them once it is built."""
@@ -89,15 +91,21 @@ class Builder:
         """Whether it takes images to pass the weights on to this variant."""
         return self.pretrained and variant.width != self.family.width
 
+    def _narrowed(self, variant: Variant, inputs: Iterable[Tensor]) -> nn.Module:
+        """The last few are kept, as a search runs one size several times and with several cuts."""
+        self.check_width(variant.width)
+        size, own = (variant.width, variant.resolution), self.family.width
+        if size not in self._narrow:
+            with _apart():
+                model = narrow(self._whole(own, variant.resolution), variant.width / own, inputs)
+            self._narrow = dict([*self._narrow.items(), (size, model)][-_MOST_KEPT_NARROW:])
+        return copy.deepcopy(self._narrow[size]).train()
+
     def for_training(self, variant: Variant, inputs: Iterable[Tensor] = ()) -> nn.Module:
         """`build`, with what it inherits and a classifier that is about to learn its classes."""
         family = self.family
         if self.narrows(variant):
-            self.check_width(variant.width)
-            whole = self._whole(family.width, variant.resolution)
-            model = self._ended(
-                narrow(whole, variant.width / family.width, inputs).train(), variant
-            )
+            model = self._ended(self._narrowed(variant, inputs), variant)
         else:
             model = self.build(variant)
         classes = self.num_classes or self.outputs(model, variant.resolution)
