@@ -1,11 +1,9 @@
 """python recipes/benchmarks/cluster.py
 
 A sweep of short runs on a `dask scheduler` with one `dask worker`, with two, and with two of which
-one is killed in mid-trial; each worker has one core. Writes reports/cluster.csv. Then, from the
-recorded trial times, estimates for 8 and 64 workers in reports/cluster_estimate.csv.
+one is killed in mid-trial; each worker has one core. Writes reports/cluster.csv.
 """
 
-import heapq
 import os
 import subprocess
 import sys
@@ -19,8 +17,6 @@ from distributed import Client
 import widthtune
 from widthtune.data.images import prepare
 from widthtune.data.opening import open_source
-from widthtune.forecast.plan import plan
-from widthtune.forecast.space import Space
 from widthtune.training.recipe import SAMPLE
 
 from machine import REPORTS, append_row, processor
@@ -70,13 +66,6 @@ def sweep(workers, kill):
         return result, time.perf_counter() - start
 
 
-def makespan(seconds, workers):
-    loads = [0.0] * workers
-    for length in sorted(seconds, reverse=True):
-        heapq.heapreplace(loads, loads[0] + length)
-    return max(loads)
-
-
 def main():
     (rows := REPORTS / "cluster.csv").unlink(missing_ok=True)
     prepare(open_source("cifar10"), 64, most=SAMPLE)
@@ -94,24 +83,6 @@ def main():
             | {
                 "same_trials_and_advice": same and result.reasons == alone.reasons,
                 "processor": processor(),
-            },
-        )
-
-    (rows := REPORTS / "cluster_estimate.csv").unlink(missing_ok=True)
-    recorded = {trial.variant: trial for trial in alone.trials}
-    space = Space(tuple(recorded), lambda size: recorded[size].macs, 10, 32, alone.receptive_fields)
-    rounds = []
-    while upcoming := plan(space, [trial for trials in rounds for trial in trials]):
-        rounds.append([recorded[size] for size, _ in upcoming])
-    for workers in (1, 2, 8, 64):
-        search = sum(makespan([trial.seconds for trial in trials], workers) for trials in rounds)
-        whole = makespan([trial.seconds for trial in alone.trials], workers)
-        append_row(
-            rows,
-            {
-                "workers": workers,
-                "estimated_search_seconds": round(search),
-                "estimated_sweep_seconds": round(whole),
             },
         )
 

@@ -104,11 +104,13 @@ class Grid:
         )
 
     def search(self, budget, seed, constants):
-        """The search's last state."""
+        """The search's last state, and the seconds of each trial, round by round."""
         spaces, trials = self.spaces(budget), []
+        rounds = []
         while upcoming := (race := Race(spaces, [*trials], constants)).upcoming():
             for item in upcoming:
                 trials.append(self.trial(*item, seed))
                 pruned = Race(spaces, trials, constants).behind(item.variant)
                 trials[-1] = replace(trials[-1], pruned=pruned)
-        return race
+            rounds.append([trial.seconds for trial in trials[-len(upcoming) :]])
+        return race, rounds

@@ -7,6 +7,7 @@ reports/tuning_advice.csv.
 """
 
 import csv
+import heapq
 from itertools import product
 from statistics import fmean
 
@@ -77,8 +78,15 @@ def rules_of_thumb(grid, cells):
     return best | {name: largest.get(name) for name in GRID}
 
 
+def makespan(seconds, workers):
+    loads = [0.0] * workers
+    for length in seconds:
+        heapq.heapreplace(loads, loads[0] + length)
+    return max(loads)
+
+
 def replay(grid, budget, seed, constants):
-    race, cells = grid.search(budget, seed, constants), grid.fitting(budget)
+    (race, rounds), cells = grid.search(budget, seed, constants), grid.fitting(budget)
     choice, best = race.choice(), max(map(grid.truth.get, cells))
     gaps = {c: race.difference(c, choice) for c in race.front() if c != choice}
     held = [gap.low <= grid.truth[c] - grid.truth[choice] <= gap.high for c, gap in gaps.items()]
@@ -96,6 +104,8 @@ def replay(grid, budget, seed, constants):
         "level_error": round(100 * (1 - race.errors[choice]) - grid.truth[choice], 1),
         "runs": len(race.trials),
         "seconds": round(sum(trial.seconds for trial in race.trials), 1),
+        "seconds_on_2": round(sum(makespan(each, 2) for each in rounds), 1),
+        "seconds_on_8": round(sum(makespan(each, 8) for each in rounds), 1),
         "answer_seconds": grid.seconds(choice),
         "sweep_seconds": round(2 * sum(map(grid.seconds, grid.cells))),
     }

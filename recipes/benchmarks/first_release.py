@@ -1,0 +1,87 @@
+"""python recipes/benchmarks/first_release.py [steps] [command]
+
+Today's code against release 0.1.0, taken from git, each in a process of its own.
+
+`steps`: fine-tunes two depthwise networks on TrashNet for 415 steps of 32, with every fourth image
+held out. The old release gets the rate that suits each model. A step's time is the median, in CPU
+seconds on one thread. `command`: the default search on Imagenette from a cold cache, by the wall
+clock, so keep the machine quiet. Rows go to reports/first_release.csv.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from widthtune.data.named import data_home
+
+from machine import REPORTS, append_row, processor
+
+RELEASE = "d428268"
+MODELS = [("mobilenetv3_small_100", 128, 0.0005), ("efficientnet_b0", 64, 0.002)]
+FINE_TUNE = """
+import json, sys, time, numpy, widthtune
+model, side, rate, data = json.loads(sys.argv[1])
+ticks = []
+def tick(label, *_):
+    ticks.extend([time.process_time()] * label.startswith("Training"))
+options = {"pretrained": True, "epochs": 7, "batch_size": 32, "lr": rate, "progress": tick}
+trained = widthtune.train(model, data, 1, side, **options)
+print(json.dumps([numpy.median(numpy.diff(ticks)), trained.accuracy]))
+"""
+ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(1 << 30), "MALLOC_TRIM_THRESHOLD_": str((1 << 31) - 1)}
+
+
+def python(code, *arguments, **more):
+    with tempfile.TemporaryDirectory() as folder:
+        own = {"PYTHONPATH": str(code), "WIDTHTUNE_CACHE": f"{folder}/cache"}
+        environment = os.environ | own | {"WIDTHTUNE_DATA": str(data_home())} | more
+        command = [sys.executable, *arguments]
+        return subprocess.check_output(command, cwd=folder, env=environment)
+
+
+def note(what, old, new):
+    row = {"what": what, "old_seconds": round(old[0], 4), "new_seconds": round(new[0], 4)}
+    row |= {"times_as_fast": round(old[0] / new[0], 2)}
+    row |= {
+        "old_accuracy": old[1] and round(old[1], 4),
+        "new_accuracy": new[1] and round(new[1], 4),
+    }
+    append_row(REPORTS / "first_release.csv", row | {"processor": processor()})
+
+
+def steps(old):
+    for number, path in enumerate(sorted((data_home() / "trashnet").rglob("*.jpg"))):
+        folder = old / "data" / ("train" if number % 4 else "val") / path.parent.name
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / path.name).symlink_to(path)
+
+    def fine_tune(code, *case):
+        given = json.dumps([*case, str(old / "data")])
+        return json.loads(python(code, "-c", FINE_TUNE, given, OMP_NUM_THREADS="1", **ALLOCATOR))
+
+    for model, side, rate in MODELS:
+        figures = fine_tune(old, model, side, rate), fine_tune(REPORTS.parent, model, side, None)
+        note(f"a step of {model} at {side} px", *figures)
+
+
+def command(old):
+    def seconds(code):
+        start = time.perf_counter()
+        python(code, "-m", "widthtune", "recommend", "--model", "resnet18", "--data", "imagenette")
+        return time.perf_counter() - start, None
+
+    note("the default search on Imagenette", seconds(old), seconds(REPORTS.parent))
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        archive = subprocess.check_output(
+            ["git", "archive", RELEASE, "widthtune"], cwd=REPORTS.parent
+        )
+        subprocess.run(["tar", "x"], input=archive, cwd=scratch, check=True)
+        for part in sys.argv[1:] or ("steps", "command"):
+            {"steps": steps, "command": command}[part](Path(scratch))
