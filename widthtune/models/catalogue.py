@@ -17,7 +17,7 @@ from torch import nn
 from widthtune.errors import WidthtuneError
 from widthtune.files import user_path
 from widthtune.models.sources import digest, import_file
-from widthtune.shapes import Size, height_width, shaped
+from widthtune.shapes import Size, height_width
 
 ModelLike = str | nn.Module | Callable[..., nn.Module]
 Normalisation = tuple[tuple[float, ...], tuple[float, ...]]  # mean and deviation, of 0 to 1
@@ -59,11 +59,6 @@ class Family:
     cut: str | None = None
     units: Normalisation | None = None  # of the numbers that they predict
     known_resolution: bool = True  # a file may not say what they were trained at
-
-    def shaped(self, aspect: float) -> Size:
-        """Its own resolution, for images of this shape. Trained weights keep theirs."""
-        own = self.resolution
-        return own if self.trained or isinstance(own, tuple) else shaped(own, aspect)
 
 
 def _smooth(interpolation: str | None) -> str:

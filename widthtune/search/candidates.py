@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import replace
-from math import inf, sqrt
+from math import inf
 from time import monotonic
 
 import torch
@@ -11,7 +11,6 @@ from widthtune.data.survey import Survey
 from widthtune.errors import WidthtuneError
 from widthtune.forecast.space import Budget, Space
 from widthtune.models.builder import Builder, WrongResolution
-from widthtune.models.catalogue import USUAL_RESOLUTION
 from widthtune.models.cuts import WrongCut
 from widthtune.models.receptive_field import receptive_fields
 from widthtune.models.scaling import TooLarge, WrongWidth
@@ -21,16 +20,15 @@ from widthtune.progress import Progress, silent
 from widthtune.quantities import bytes_text, count_text, seconds_text
 from widthtune.search.costs import Costs
 from widthtune.search.filling import Filler
+from widthtune.search.resolutions import aspect_for, default_resolutions, in_shape
 from widthtune.search.timers import Timer
 from widthtune.settings import Offer, Schedule
 from widthtune.shapes import (
-    STRIDE,
     Size,
     allowed,
     aspect_of,
     compact,
     same_shape,
-    shaped,
     side_of,
     size_text,
     up_to,
@@ -40,22 +38,6 @@ from widthtune.training.recipe import batch_size, full_convolutions, short_steps
 WIDTHS = (0.125, 0.25, 0.5, 1.0, 2.0)
 # A budget is a sharp line, so the widths between are worth having.
 BUDGET_WIDTHS = (0.125, 0.1875, 0.25, 0.375, 0.5, 0.75, 1.0, 1.5, 2.0)
-LOWEST_RESOLUTION = 32
-
-
-def default_resolutions(own: Size, aspect: float = 1) -> list[Size]:
-    """Doublings from 32 px, or for rectangles from a short side of 16, then the model's own.
-
-    >>> default_resolutions(224), default_resolutions(288), default_resolutions(28)
-    ([32, 64, 128, 224], [32, 64, 128, 288], [28])
-    >>> default_resolutions((80, 640), 8)
-    [(16, 128), (32, 256), (64, 512), (80, 640)]
-    """
-    if aspect != 1:
-        sides = ((STRIDE << power) * sqrt(max(aspect, 1 / aspect)) for power in range(8))
-        return up_to(own, (side for side in sides if 1.2 * side > LOWEST_RESOLUTION), aspect, 1.2)
-    doublings = (LOWEST_RESOLUTION << power for power in range(7))
-    return up_to(own, doublings, aspect, 1.4)
 
 
 class NothingFits(WidthtuneError):
@@ -87,34 +69,16 @@ class Candidates:
         )
         self.costs = Costs(builder.for_sizing(), self.budget, timer)
         self.widths = list(offer.widths or self._default_widths())
-        self._take_shape(self._first_aspect())
+        self._take_shape(aspect_for(builder.family, offer, survey, several))
         self._refusals: dict[str, dict[str, WidthtuneError]] = {}
         self.complete = True  # False if time ran out while sizing
         for width in self.widths:
             builder.check_width(width)
         self.smallest = self._smallest()
 
-    def _first_aspect(self) -> float:
-        family, listed = self.builder.family, self.offer.resolutions
-        own = family.resolution
-        if not listed:
-            keeps = family.trained or (isinstance(own, tuple) and not self.several)
-            return aspect_of(own) if keeps else self.survey.aspect
-        if family.trained and family.known_resolution and not same_shape(listed[-1], own):
-            raise WidthtuneError(
-                f"Your model takes {size_text(own)} px, and can't be compared with inputs of "
-                f"another shape, such as {size_text(listed[-1])}. Give --resolutions of its own "
-                "shape, or first train it on the new one with --checkpoint and --resolution."
-            )
-        return aspect_of(listed[-1])
-
     def _take_shape(self, aspect: float) -> None:
         own, self.aspect = self.builder.family.resolution, aspect
-        self._own = (
-            own
-            if same_shape(own, shaped(USUAL_RESOLUTION, aspect))
-            else shaped(side_of(own), aspect)
-        )
+        self._own = in_shape(own, aspect)
         self.offered = list(self.offer.resolutions or self._default_resolutions())
 
     def _default_widths(self) -> tuple[float, ...]:
@@ -171,7 +135,10 @@ class Candidates:
         if free and self.aspect != 1 and not self.several:
             self._take_shape(1)
             return self._smallest()
-        raise [error for errors in self._refusals.values() for error in errors.values()][-1]
+        last = [error for errors in self._refusals.values() for error in errors.values()][-1]
+        if free and self.aspect != 1:
+            raise WrongResolution(f"{last} With --resolutions 128,224, all models get squares.")
+        raise last
 
     def _narrowest(self, side: Size) -> Variant | None:
         """Raises if the model runs at this resolution but can't be scaled at all."""

@@ -24,7 +24,7 @@ from widthtune.models.catalogue import Family, ModelLike, find_family
 from widthtune.models.variant import Variant
 from widthtune.progress import Progress
 from widthtune.settings import NO_START, UNSETTLED, Augmentation, ReadOptions, Setup, Start
-from widthtune.shapes import Size, compact, same_shape, side_of
+from widthtune.shapes import Size, compact, same_shape, shaped, side_of
 from widthtune.training.hardware import pick_device
 from widthtune.training.listing import listing_digest
 from widthtune.training.recipe import peak_rate
@@ -121,10 +121,10 @@ class Job:
 
     def default_resolution(self) -> Size:
         """The model's own, in the shape that suits the images if the model takes that."""
-        own = self.family.resolution
-        for size in (self.family.shaped(self.survey.aspect), own, compact(self.survey.shape)):
-            if size == own and self.survey.aspect == 1:
-                break
+        own, aspect = self.family.resolution, self.survey.aspect
+        if aspect == 1 or self.family.trained or isinstance(own, tuple):
+            return own
+        for size in (shaped(own, aspect), compact(self.survey.shape)):
             with suppress(WrongResolution):
                 self.builder.for_sizing().sample(Variant(self.family.width, size))
                 return size

@@ -12,7 +12,10 @@ class InUnits(nn.Module):
         self.network, self.target = network, target
 
     def forward(self, batch: Tensor) -> Tensor:
-        return self.target.predict(logits_of(self.network, len(self.target.names))(batch))
+        count, output = len(self.target.names), self.network(batch)
+        if not isinstance(output, Tensor):  # a second pass finds which of its outputs they are
+            output = logits_of(self.network, count)(batch)
+        return self.target.predict(output.reshape(-1, count))
 
 
 def as_used(network: nn.Module, target: Target) -> nn.Module:
