@@ -76,14 +76,14 @@ class Grid:
                 budgeted=bool(budget),
                 pretrained=True,
                 usual_steps=FINE_TUNING[0],
-                lr=1.0,  # rates are multiples of the derived one
+                lr=1.0,  # rates are multiples of the swept one
                 usual_macs=self.macs[whole] * (USUAL_SIDE / whole.side) ** 2,
                 layers=layers,
             )
         return spaces
 
     def seen(self):
-        """Every run at the derived rate."""
+        """Every run at the swept rate."""
         for job, row in self.rows.items():
             if job.rate == 1 and job.cell.model in GRID:
                 yield Seen(job.cell, job.steps, accuracy(row), float(row["error"]))

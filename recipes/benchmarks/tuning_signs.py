@@ -3,8 +3,8 @@
 Whether saturation says where a pretrained network's input is too small, or the network too deep.
 For each step up in resolution and each cut in reports/tuning_sweep.csv, the change in the logarithm
 of the error rate after full fine-tuning is set against what a short run's profile showed before
-that change, and against the change in the frozen features' error. Also gives what the derived rate
-loses to the best of three. Writes reports/tuning_signs.csv and reports/tuning_rates.csv.
+that change, and against the change in the frozen features' error.
+Writes their rank correlations to reports/tuning_signs.csv.
 """
 
 from dataclasses import replace
@@ -37,21 +37,13 @@ def change(grid, before, after):
 
 def main():
     grids, found = [Grid(data) for data in SCORED], {"resolution": [], "cut": []}
-    for path in ("tuning_signs.csv", "tuning_rates.csv"):
-        (REPORTS / path).unlink(missing_ok=True)
+    (REPORTS / "tuning_signs.csv").unlink(missing_ok=True)
     for grid in grids:
         for name in GRID:
             whole = [cell for cell in grid.cells if cell.model == name and not cell.cut]
             found["resolution"] += [change(grid, *pair) for pair in pairwise(whole)]
         cuts = ((replace(cell, cut=None), cell) for cell in grid.cells if cell.cut)
         found["cut"] += [change(grid, whole, cut) for whole, cut in cuts if whole in grid.cells]
-        for cell in (cell for cell in grid.cells if len(grid.by_rate(cell)) == 3):
-            scores = grid.by_rate(cell)
-            row = {"data": grid.data, "model": cell.model, "size": cell.label}
-            row |= {f"at_{rate:g}": round(scores[rate], 1) for rate in sorted(scores)}
-            append_row(
-                REPORTS / "tuning_rates.csv", row | {"loss": round(grid.truth[cell] - scores[1], 1)}
-            )
     for axis, changes in found.items():
         truth, row = [each.pop("truth") for each in changes], {"axis": axis, "cases": len(changes)}
         for sign in changes[0]:

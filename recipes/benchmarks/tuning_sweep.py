@@ -2,9 +2,10 @@
 
 Fine-tunes each cell on each data set, and adds a row to reports/tuning_sweep.csv as each run ends.
 Run it again to resume, or several times at once. A full run is `train`'s recipe for 400 steps of
-32, on at most 5,000 images, scored on at most 2,000. A rate is a multiple of the derived one, and
-a cell is written resnet18@64, resnet18@64@layer3 or resnet18@64@@0.5. A run uses one thread and is
-charged its CPU time. The weights are downloaded.
+32, on at most 5,000 images, scored on at most 2,000. A rate is a multiple of 0.012 times the
+weights' size or, with --derived, of the rate that `train` takes. A cell is written resnet18@64,
+resnet18@64@layer3 or resnet18@64@@0.5. A run uses one thread and is charged its CPU time. The
+weights are downloaded.
 """
 
 import argparse
@@ -31,13 +32,14 @@ from widthtune.models.cost import count_params
 from widthtune.models.variant import Variant
 from widthtune.saturation.relevance import correct
 from widthtune.training.hardware import seeded
-from widthtune.training.recipe import SHIFT, peak_rate, short_recipe
+from widthtune.training.recipe import SHIFT, rate_per_weight, short_recipe, weight_size
 from widthtune.training.trial import GLANCE_IMAGES, Run, make_trainer, measure, run_trial
 
 from machine import REPORTS, append_row, processor
 
 ROWS, CPU = REPORTS / "tuning_sweep.csv", torch.device("cpu")
 FULL, RUNGS, RUNG_IMAGES = 400, (15, 44, 133), 400  # a pruner sees full runs at the rungs
+SWEPT = 0.012  # a rate of 1, as a share of the weights' size
 DATA = {
     "trashnet": "$WIDTHTUNE_DATA/trashnet",
     "caltech101": "$WIDTHTUNE_DATA/caltech101",
@@ -79,6 +81,16 @@ def builder_of(model, classes):
     return Builder(find_family(model, True), classes, 3, True)
 
 
+@cache
+def stock(model):
+    return builder_of(model, 2).sample(Variant(1, 224))
+
+
+def derived(model):
+    """The rate that `train` takes."""
+    return round(rate_per_weight(stock(model)) / SWEPT, 3)
+
+
 def read_rows():
     rows = {}
     for row in csv.DictReader(ROWS.read_text().splitlines() if ROWS.exists() else ()):
@@ -93,7 +105,7 @@ def train(job):
     keep_freed_memory()
     images, cell = images_of(job.data), job.cell
     builder = builder_of(cell.model, len(images.summary.classes))
-    rate = peak_rate(builder.sample(replace(cell, width=1, cut=None)), True, True)
+    rate = float(f"{SWEPT * weight_size(stock(cell.model)):.2g}")
     recipe = replace(short_recipe(rate * job.rate, True, 1, SHIFT, True), steps=job.steps)
     cuts = GRID[cell.model][1] if cell.model in GRID and not job.steps else ()
     probed = cuts[cuts.index(cell.cut) + 1 :] if cell.cut in cuts else cuts
@@ -157,10 +169,13 @@ def main():
     parser.add_argument("--rates", type=float, nargs="+", default=[1.0])
     parser.add_argument("--seeds", type=int, nargs="+", default=[0])
     parser.add_argument("--cells", type=cell, nargs="+", default=CELLS)
+    parser.add_argument("--derived", action="store_true")
     args = parser.parse_args()
     for job in product(args.data, args.cells, args.steps, args.rates, args.seeds):
+        job = Job(*job)
+        rate = round(job.rate * derived(job.cell.model), 3) if args.derived else job.rate
         with suppress(Timeout):
-            recorded(Job(*job), wait=False)
+            recorded(job._replace(rate=rate), wait=False)
 
 
 if __name__ == "__main__":

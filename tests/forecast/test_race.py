@@ -82,6 +82,11 @@ def test_with_no_budget_a_plateau_is_left_at_its_cheap_end():
     assert race.choice().model == "a" and 96 <= race.choice().side < 192
 
 
+def test_near_a_perfect_score_a_budget_still_buys_the_better():
+    race = search(spaces(50e6, "a"), lambda variant, *_: 0.001 if variant.side > 96 else 0.015)
+    assert race.choice().side > 96
+
+
 def test_a_rate_that_spoils_the_weights_is_lowered_for_full_training_too():
     def error(variant, steps, lr):
         return 0.6 if steps and lr > 5e-4 else usual(variant, steps)

@@ -9,7 +9,7 @@ from widthtune.data.images import prepare
 from widthtune.data.opening import open_source
 from widthtune.training import fine_tuning
 from widthtune.training.loop import Trainer
-from widthtune.training.recipe import RATE_PER_WEIGHT, Recipe, peak_rate
+from widthtune.training.recipe import RATE_PER_WEIGHT, Recipe, peak_rate, rate_per_weight
 from widthtune.training.ridge import Ridge
 
 
@@ -86,9 +86,16 @@ def test_a_network_that_keeps_its_maps_large_still_learns():
     assert [layer.weight.requires_grad for layer in model] == [False] * 2 + [True] * 6
 
 
+@pytest.mark.parametrize(
+    ("name", "share"), [("test_resnet", 1), ("test_convnext", 1), ("test_vit", 0.5)]
+)
+def test_transformers_take_half_the_rate(name, share):
+    assert rate_per_weight(timm.create_model(name)) == share * RATE_PER_WEIGHT
+
+
 @pytest.mark.parametrize("size", [0.01, 0.25])
 def test_the_rate_follows_the_size_of_the_weights(size):
-    model = nn.Sequential(*(nn.Linear(4, 4) for _ in range(4)))
+    model = nn.Sequential(*(nn.Conv2d(4, 4, 1) for _ in range(4)))
     for layer, value in zip(model, (size, -size, 50, 0), strict=True):
         nn.init.constant_(layer.weight, value)
     assert peak_rate(model, True, True) == pytest.approx(RATE_PER_WEIGHT * size)

@@ -169,7 +169,9 @@ def trial_rows(result: Recommendation) -> list[list[str]]:
     for trial, size in zip(result.trials, sizes, strict=True):
         accuracy = trial.failure or result.scoring.text(trial.score)
         used, idle = percent(trial.mean_saturation), _idle(trial) * (not result.front)
-        steps = str(trial.steps or "frozen")
+        alike = (t for t in result.trials if (t.variant, t.steps) == (trial.variant, trial.steps))
+        slower = any(other.run.recipe.lr > trial.run.recipe.lr for other in alike)
+        steps = str(trial.steps or "frozen") + ", lower rate" * slower
         rows.append([*size, steps, accuracy, used, seconds_text(trial.seconds), idle])
     return _filled(rows)
 

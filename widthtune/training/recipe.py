@@ -21,7 +21,7 @@ NORM_MOMENTUM = 0.1
 
 # Peak rates for AdamW: in a short run, and in full.
 _RATES = {"batch norm": (0.01, 0.003), "other": (0.002, 0.001)}
-RATE_PER_WEIGHT = 0.012
+RATE_PER_WEIGHT = 0.008
 _SGD_PER_ADAMW = 30
 
 
@@ -82,20 +82,27 @@ def full_convolutions(model: nn.Module) -> bool:
     return _normalised(model) and not has_depthwise(model)
 
 
-def _rate_for_weights(model: nn.Module) -> float:
+def weight_size(model: nn.Module) -> float:
+    """The root mean square of a usual layer's weights."""
+    matrices = (weight.detach().float() for weight in model.parameters() if weight.ndim > 1)
+    return median(filter(None, (weight.square().mean().sqrt().item() for weight in matrices)))
+
+
+def rate_per_weight(model: nn.Module) -> float:
     """AdamW moves each weight by about the rate, whatever its size. Published weights differ
-    tenfold in size, by how they were trained, so the rate is a share of a usual layer's."""
-    sizes = [
-        w.detach().float().square().mean().sqrt().item() for w in model.parameters() if w.ndim > 1
-    ]
-    return float(f"{RATE_PER_WEIGHT * median(filter(None, sizes)):.2g}")
+    tenfold in size, by how they were trained, so the rate is a share of that. Transformers, whose
+    layers are linear ones with no depthwise layer to mix positions, bear half as much."""
+    linear, convolutions = (
+        sum(isinstance(part, kind) for part in model.modules()) for kind in (nn.Linear, nn.Conv2d)
+    )
+    return RATE_PER_WEIGHT / (2 if linear > convolutions and not has_depthwise(model) else 1)
 
 
 def peak_rate(
     model: nn.Module, pretrained: bool, full: bool, optimizer: Optimizer = "adamw"
 ) -> float:
     rate = _RATES["batch norm" if _normalised(model) else "other"][full]
-    rate = _rate_for_weights(model) if pretrained else rate
+    rate = float(f"{rate_per_weight(model) * weight_size(model):.2g}") if pretrained else rate
     return rate * (_SGD_PER_ADAMW if optimizer == "sgd" else 1)
 
 

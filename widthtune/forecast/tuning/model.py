@@ -7,7 +7,7 @@ differs between models, which is why frozen features alone mislead.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from math import log, log2, sqrt
+from math import log, log2
 from typing import NamedTuple
 
 import numpy as np
@@ -20,7 +20,7 @@ from widthtune.training.recipe import FULL_FINE_TUNING
 
 FULL_STEPS = FULL_FINE_TUNING[1]
 USUAL_SIDE = 128
-_ANY_LEVEL = 3.0
+_ANY_LEVEL, _LEAST_KEPT = 3.0, 0.2
 _OWN_SHARE = 0.5  # of an effect's spread: how far one model may differ from the others in it
 
 
@@ -112,7 +112,9 @@ class Model:
         cross = covariance(full, runs, constants)
         weights = np.linalg.solve(among, cross.T).T
         self._covariance = covariance(full, full, constants) - weights @ cross.T
-        errors = np.exp(full.mean(constants) + weights @ residuals) - ERROR_FLOOR
+        floored = np.exp(full.mean(constants) + weights @ residuals)
+        # Near a perfect score, the order of the variants must survive taking the floor away.
+        errors = np.maximum(floored - ERROR_FLOOR, _LEAST_KEPT * floored)
         self.errors = dict(zip(variants, errors.clip(0, 1).tolist(), strict=True))
 
     def spread(self, variant: Variant, other: Variant) -> float:
@@ -129,6 +131,6 @@ class Model:
         """The range is even, though in truth it is longer on the side of more errors."""
         ours, theirs = self.errors[variant], self.errors[other]
         margin = 100 * self.constants.interval * self.spread(variant, other) * (variant != other)
-        margin *= sqrt((ours + ERROR_FLOOR) * (theirs + ERROR_FLOOR))
+        margin *= ERROR_FLOOR + (ours + theirs) / 2
         expected = 100 * (theirs - ours)
         return Difference(expected, expected - margin, expected + margin)

@@ -66,8 +66,8 @@ def _sizes(race: "Race", choice: Variant) -> list[str]:
         "Narrowing it": [v for v in own if v.width < choice.width],
     }
     for change, variants in others.items():
-        if variants:
-            best = min(variants, key=race.errors.__getitem__)
+        best = min(variants, key=race.errors.__getitem__, default=None)
+        if best and best not in race.leaders():  # which have had their sentence
             sentences.append(f"{change} ({best.label}) {_against(race, best)}")
     return sentences
 
