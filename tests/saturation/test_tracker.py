@@ -88,7 +88,7 @@ def test_sampling_does_not_read_low_on_a_slowly_falling_spectrum(decay, batches)
 def test_a_sample_takes_in_every_image_and_every_place_evenly(seed):
     images, places = np.random.default_rng(seed).integers((32, 100), (128, 300)).tolist()
     numbered = torch.cartesian_prod(torch.arange(images), torch.arange(places))
-    rows = Sampler(nn.Identity(), exact=False).rows("", numbered.view(images, places, 2))
+    rows = Sampler(nn.Identity()).rows("", numbered.view(images, places, 2), images * places)
     assert len(rows.unique(dim=0)) == len(rows) < images * places
     by_image, by_place = rows[:, 0].bincount(), rows[:, 1].bincount()
     assert np.ptp(by_place.numpy()) <= 1

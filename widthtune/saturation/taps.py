@@ -45,6 +45,7 @@ class _Pass:
 
     rooted: bool
     training: bool
+    weight: float = 1
     roles: Roles | None = None
     calls: Counter[str] = field(default_factory=Counter)
     deferred: list[Callable[[], None]] = field(default_factory=list)
@@ -71,6 +72,7 @@ class Taps:
             for name, module in modules.items()
             if isinstance(module, LAYERS) and module not in inner
         }
+        self._root = _key(self.model)
         self._traced: set[tuple[bool, bool]] = set()
         self._passes: dict[int, _Pass] = {}  # by thread
         self._hooks: ExitStack | None = None
@@ -78,6 +80,15 @@ class Taps:
     def visit(self, name: str, features: Tensor) -> Tensor | None:
         """Take a layer's output, features last. A tensor returned goes on in its place."""
         raise NotImplementedError
+
+    def weigh_pass(self) -> float:
+        """How many passes the one that starts stands for. With 0, its layers are not visited."""
+        return 1
+
+    @property
+    def pass_weight(self) -> float:
+        current = self._passes.get(get_ident())  # another thread's read-out may have ended it
+        return current.weight if current else 1
 
     def once_roles_are_known(self, action: Callable[[], None]) -> None:
         """Run `action` now or, in the pass that finds the roles, at its end."""
@@ -111,14 +122,16 @@ class Taps:
 
     def _before(self, module: nn.Module, args: Any) -> None:
         key = _key(module)
-        rooted = key == _key(self.model)
-        if _in_backward() or not (rooted or (key in self.names and self._starts(key, args))):
+        rooted = key == self._root
+        if not (rooted or (key in self.names and self._starts(key, args))) or _in_backward():
             return
         self._end(get_ident())
         current = self._passes[get_ident()] = _Pass(rooted, self.model.training)
         if (rooted, current.training) not in self._traced:
             current.roles = Roles(self.model, args if rooted else ())
             current.roles.start()
+        else:
+            current.weight = self.weigh_pass()
 
     def _starts(self, key: int, args: Any) -> bool:
         """Whether this call of a layer starts a pass, and is not its second call in one."""
@@ -143,17 +156,23 @@ class Taps:
             current.deferred.pop(0)()
 
     def _after(self, module: nn.Module, args: Any, output: Any) -> Any:
-        key, current, replaced = _key(module), self._passes.get(get_ident()), None
+        key = _key(module)
+        if key not in self.names and key != self._root:  # most calls, so it comes first
+            return None
+        current, replaced = self._passes.get(get_ident()), None
         if current is None or _in_backward():
             return None
         if key in self.names and output is not None:
             replaced = self._layer(current, module, output)
-        if key == _key(self.model):
+        if key == self._root:
             self._end(get_ident(), output)
         return replaced
 
     def _layer(self, current: _Pass, module: nn.Module, output: Any) -> Any:
-        name, tensor = call_name(self.names[_key(module)], current.calls), tensors(output)[0]
+        name = call_name(self.names[_key(module)], current.calls)
+        if not current.weight:
+            return None
+        tensor = tensors(output)[0]
         # Counted from the end, for inputs with no batch axis.
         axis = -1 - len(module.kernel_size) if isinstance(module, CONVOLUTIONS) else -1
         if current.roles:

@@ -2,12 +2,14 @@
 
 import threading
 from collections.abc import Iterable
+from typing import Self
 
 import torch
 from torch import Tensor, distributed, nn
 from torch.nn.parallel import DistributedDataParallel
+from torch.optim.optimizer import register_optimizer_step_post_hook
 
-from widthtune.saturation.moments import Moments, check_delta, dimension
+from widthtune.saturation.moments import Moments, check_delta, dimension, dimension_from_half
 from widthtune.saturation.profile import Layer, Profile, Skipped
 from widthtune.saturation.roles import OUTPUT
 from widthtune.saturation.sampling import Sampler
@@ -26,8 +28,8 @@ def _merged(parts: Iterable[tuple[str, Moments]]) -> dict[str, Moments]:
 class SaturationTracker(Taps):
     """Measures saturation during any forward passes made inside its `with` block.
 
-    `delta` is the share of the variance to explain. `exact` uses every position instead of a
-    sample. `every_layer` also measures shortcuts, gates and the head's hidden layers.
+    `delta` is the share of the variance to explain. `exact` uses every step and position instead
+    of a sample. `every_layer` also measures shortcuts, gates and the head's hidden layers.
     """
 
     def __init__(
@@ -50,8 +52,26 @@ class SaturationTracker(Taps):
         self._too_wide: set[str] = set()
         self._lock = threading.Lock()
         self._moments: dict[tuple[str, torch.device], Moments] = {}
-        self._sampler = Sampler(self.model, exact)
+        self._sampler = Sampler(self.model)
+        self._stepped = False  # an optimizer has stepped since the last pass
         self._profile: Profile | None = None
+
+    def __enter__(self) -> Self:
+        super().__enter__()
+        assert self._hooks
+        self._hooks.enter_context(register_optimizer_step_post_hook(self._after_step))
+        return self
+
+    def _after_step(self, *_: object) -> None:
+        self._stepped = True
+
+    def weigh_pass(self) -> float:
+        # Only training steps are passed over. Other batches are often sorted, and one of them may
+        # be all that there is of a class.
+        with self._lock:
+            stepped, self._stepped = self._stepped, False
+            sampled = stepped and self.model.training and not self.exact
+            return self._sampler.step_weight() if sampled else 1
 
     def _counts(self, name: str) -> bool:
         role = self.roles.get(name)
@@ -60,13 +80,17 @@ class SaturationTracker(Taps):
         )
 
     def visit(self, name: str, features: Tensor) -> None:
-        if features.shape[-1] > WIDEST:
+        width = features.shape[-1]
+        if width > WIDEST:
             self._too_wide.add(name)
         if not self._counts(name):
             return
-        with self._lock:
-            rows = self._sampler.rows(name, features.detach())
-        weight = features.numel() / features.shape[-1]
+        features, weight = features.detach(), self.pass_weight * features.numel() / width
+        if self.exact:  # copied, since an in-place operation may follow
+            rows = features.clone(memory_format=torch.contiguous_format).view(-1, width)
+        else:
+            with self._lock:
+                rows = self._sampler.rows(name, features, weight)
         self.once_roles_are_known(lambda: self._add(name, rows, weight))
 
     def _add(self, name: str, rows: Tensor, weight: float) -> None:
@@ -74,7 +98,10 @@ class SaturationTracker(Taps):
             return
         with self._lock:
             if (key := (name, rows.device)) not in self._moments:
-                self._moments[key] = Moments(rows.shape[1])
+                width = rows.shape[1]
+                self._moments[key] = (
+                    Moments(width) if self.exact else self._sampler.moments(name, width)
+                )
             self._moments[key].add(rows, weight)
             self._profile = None
 
@@ -111,13 +138,18 @@ class SaturationTracker(Taps):
             elif (covariance := found.summary()[1]).trace() <= 0:
                 reason = "constant output"
             else:
-                # The sums need float64; the shares of their eigenvalues don't.
-                eigenvalues = torch.linalg.eigvalsh((covariance / covariance.trace()).float())
-                used = dimension(eigenvalues, self.delta, found.thinning())
+                used = self._dimension(covariance, found.thinning())
                 layers.append(Layer(name, found.width, used))
                 continue
             skipped.append(Skipped(name, reason))
         return Profile(tuple(layers), tuple(skipped), diverged)
+
+    def _dimension(self, covariance: Tensor, thinning: float) -> int:
+        # The sums need float64; the shares of their eigenvalues don't.
+        covariance = covariance.div_(covariance.trace()).float()
+        with torch.autocast("cpu", enabled=False):
+            quick = None if self.exact else dimension_from_half(covariance, self.delta, thinning)
+        return quick or dimension(torch.linalg.eigvalsh(covariance), self.delta, thinning)
 
     def reset(self) -> None:
         """End an epoch: add its profile to `history`, if it saw anything, and start afresh."""
