@@ -11,7 +11,8 @@ from widthtune.models.variant import Variant
 from widthtune.quantities import bytes_text, count_text, seconds_text
 from widthtune.report.data import data_lines
 from widthtune.report.profile import Bars
-from widthtune.report.text import Command, bullets, literal, percent, section, table
+from widthtune.report.rows import aligned, filled, fits, without
+from widthtune.report.text import Command, bullets, literal, percent, section
 from widthtune.saturation.profile import BAND
 from widthtune.search.result import Option, Recommendation
 from widthtune.shapes import size_text
@@ -23,7 +24,6 @@ _SCORES = {
     "tags": "Mean average precision (mAP) after a short run",
     "number": "R² after a short run: the share of the variance that is explained",
 }
-_LEFT = "", "Cut", "Idle layers"  # the columns of text
 _LIMITS: dict[str, Callable[[float], str]] = {
     "params": lambda count: f"{count_text(count)} parameters",
     "macs": lambda count: f"{count_text(count)} MACs",
@@ -112,11 +112,6 @@ def _expected(option: Option, result: Recommendation) -> str:
     return f"{option.expected + 0:+.1f}{margin}{'*' * (not option.trained)}"
 
 
-def _filled(rows: list[list[str]]) -> list[list[str]]:
-    """Without the columns that have a heading and nothing else."""
-    return [*map(list, zip(*(c for c in zip(*rows, strict=True) if any(c[1:])), strict=True))]
-
-
 def _sizes(result: Recommendation, variants: Sequence[Variant]) -> list[list[str]]:
     """A heading, then each one's axes. An axis that says nothing is left empty."""
     whole = "none" * any(variant.cut for variant in variants)
@@ -143,7 +138,7 @@ def option_rows(result: Recommendation) -> list[list[str]]:
         )
         full = "" if option.full_accuracy is None else result.scoring.text(option.full_accuracy)
         rows.append([name, *size, *costs, _expected(option, result), full])
-    return _filled(rows)
+    return filled(rows)
 
 
 def option_note(result: Recommendation) -> str:
@@ -173,7 +168,7 @@ def trial_rows(result: Recommendation) -> list[list[str]]:
         slower = any(other.run.recipe.lr > trial.run.recipe.lr for other in alike)
         steps = str(trial.steps or "frozen") + ", lower rate" * slower
         rows.append([*size, steps, accuracy, used, seconds_text(trial.seconds), idle])
-    return _filled(rows)
+    return filled(rows)
 
 
 def trial_note(result: Recommendation) -> str:
@@ -250,38 +245,18 @@ def commands(result: Recommendation) -> list[str]:
     return [build, f"widthtune train {for_shell('./' * shown.startswith('-') + shown)}"]
 
 
-def _by_model(rows: list[list[str]], bold: list[bool]) -> RenderableType:
-    """Each model's name gets a line of its own, as a column for it would leave no room."""
-    at = rows[0].index("Model")
-    rest = [row[:at] + row[at + 1 :] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*rest, strict=True)]
-    lines, model = [], "Model"
-    for row, cells, strong in zip(rows, rest, [True, *bold], strict=True):
-        if row[at] != model:
-            lines.append(literal(model := row[at], "cyan"))
-        aligned = (
-            cell.ljust(width) if name in _LEFT else cell.rjust(width)
-            for cell, width, name in zip(cells, widths, rest[0], strict=True)
-        )
-        lines.append(literal(" " + " ".join(aligned), "bold" * strong))
-    return Group(*lines)
-
-
-def _table(rows: list[list[str]], bold: list[bool]) -> RenderableType:
-    if "Model" in rows[0]:
-        return _by_model(rows, bold)
-    made = table(
-        *rows[0],
-        left=[n for n, name in enumerate(rows[0]) if name in _LEFT],
-    )
-    for row, strong in zip(rows[1:], bold, strict=True):
-        made.add_row(*map(literal, row), style="bold" if strong else None)
-    return made
+def _option_tables(rows: list[list[str]]) -> RenderableType:
+    """In two, if one would be too wide."""
+    bold = [row[0] == "Advice" for row in rows[1:]]
+    if fits(rows):
+        return aligned(rows, bold)
+    parts = ("Latency", "Memory", "File"), ("Params", "MACs", "Expected", "In full")
+    first, second = (aligned(without(rows, *names), bold) for names in parts)
+    return Group(first, "", second)
 
 
 def recommendation_report(result: Recommendation) -> RenderableType:
-    options, chosen = option_rows(result), chosen_trial(result)
-    overview = _table(options, [row[0] == "Advice" for row in options[1:]])
+    overview, chosen = _option_tables(option_rows(result)), chosen_trial(result)
     parts: list[RenderableType] = [
         literal(verdict(result), "bold yellow" if result.confidence == "low" else "bold green"),
         *map(literal, headlines(result)),
@@ -292,7 +267,7 @@ def recommendation_report(result: Recommendation) -> RenderableType:
     if result.warnings:
         parts.append(section("Weak evidence", bullets(result.warnings), style="bold yellow"))
     if result.trials:
-        trials = _table(trial_rows(result), [trial is chosen for trial in result.trials])
+        trials = aligned(trial_rows(result), [trial is chosen for trial in result.trials])
         parts.append(section("Short runs", trials, literal(trial_note(result), "dim")))
     parts += filter(None, [_profile(result)])
     if result.task.pretrained and result.weights:

@@ -31,7 +31,9 @@ class TuningCandidates(Candidates):
         return WIDTHS_AMONG_SEVERAL if self.budget.params else (1.0,)
 
     def _default_resolutions(self) -> list[Size]:
-        return up_to(self._own, RESOLUTIONS, self.aspect, 1.1)
+        """A trained model may bear only a small step down."""
+        near = [round(side_of(self._own) * 7 / 8 / 16) * 16] * self.builder.family.trained
+        return up_to(self._own, [*RESOLUTIONS, *filter(None, near)], self.aspect, 1.1)
 
     def _narrowest(self, side: Size) -> Variant | None:
         """Nothing is narrowed to learn whether a resolution works."""

@@ -6,7 +6,7 @@ from math import log
 from statistics import NormalDist
 
 from widthtune.forecast import confidence
-from widthtune.forecast.outlook import Assessment, Difference, Next, Spaces
+from widthtune.forecast.outlook import Assessment, Next, Spaces
 from widthtune.forecast.reasons import points_text
 from widthtune.forecast.tuning import words
 from widthtune.forecast.tuning.constants import FITTED, Constants
@@ -17,8 +17,8 @@ from widthtune.training.recipe import FINE_TUNING
 from widthtune.training.trial import Trial
 
 MOST_RUNS = (10, 4, 4)  # of frozen features, short, and in full
-LEAST_CHANCE = 0.2  # that a variant holds, for it to be worth its next run
-LEAST_SAVING = 0.75  # of the cost, likewise
+LEAST_CHANCE = 0.3  # that a variant holds, for it to be worth its next run
+LEAST_SAVING = 0.8  # of the cost, likewise
 
 
 class Shrinking(Race):
@@ -30,6 +30,9 @@ class Shrinking(Race):
         super().__init__(spaces, trials, constants)
         steps = self.space.first_steps
         self.rungs = 0, steps, steps * FULL_STEPS // FINE_TUNING[0]
+        for run in self.evidence.seen if self.errors else ():
+            if run.steps >= min(self.rungs[-1], FULL_STEPS) and run.variant in self.errors:
+                self.model.errors[run.variant] = 1 - run.accuracy  # no forecast is needed
 
     def cost(self, variant: Variant) -> float:
         """MACs and parameters count alike."""
@@ -61,7 +64,8 @@ class Shrinking(Race):
         now, pruned = self.cost(self.choice()), {t.variant for t in self.trials if t.pruned}
         cheaper = (v for v in self.fitting if self.cost(v) < LEAST_SAVING * now and v not in pruned)
         chances = {variant: self._chance(variant) for variant in cheaper}
-        ranked = sorted(chances, key=lambda v: chances[v] * log(self.cost(v) / now))
+        # Squared, as long shots come off less often than the forecast thinks.
+        ranked = sorted(chances, key=lambda v: chances[v] ** 2 * log(self.cost(v) / now))
         for variant in ranked:
             # Frozen features cost little, and the forecast knows least before it has any.
             for rung, least in enumerate((LEAST_CHANCE / 4, LEAST_CHANCE / 2, LEAST_CHANCE)):
@@ -70,13 +74,6 @@ class Shrinking(Race):
                 if room and (due := self._run([variant], rung)):
                     return due
         return []
-
-    def difference(self, variant: Variant, other: Variant) -> Difference:
-        """As measured, where both were."""
-        gap, own = super().difference(variant, other), self.original()
-        ours, theirs = (0 if each == own else self._lost(each) for each in (variant, other))
-        shift = 0 if ours is None or theirs is None else theirs - ours - gap.expected
-        return Difference(gap.expected + shift, gap.low + shift, gap.high + shift)
 
     def reasons(self) -> list[str]:
         own, choice, points = self.evidence.original, self.choice(), self.space.tolerance
