@@ -29,6 +29,12 @@ def test_a_folder_is_all_that_is_needed_and_the_answer_holds(trained):
     assert count_params(widthtune.load(small.directory).model) == result.params
 
 
+def test_after_a_sweep_the_answer_is_still_shown_to_hold(trained):
+    sizes = {"widths": [0.5, 1], "resolutions": [32], "cuts": "none"}
+    result = widthtune.recommend(checkpoint="mine", steps=4, sweep=True, **sizes)
+    assert (result.trials[-1].width, result.trials[-1].steps) == (0.5, 32)
+
+
 def test_a_narrowed_and_cut_model_can_be_narrowed_and_cut_again(trained):
     half = widthtune.train(checkpoint="mine", width=0.5, cut="8", epochs=1)
     quarter = widthtune.train(checkpoint=half, width=0.25, epochs=1)

@@ -252,7 +252,7 @@ class Candidates:
         """Past the deadline it stops, as soon as it has any variant."""
         builder, cuts = self.builder, self._cuts()
         if not (variants := self._variants(cuts, deadline, progress)):
-            raise self._nothing_fits()
+            raise self.nothing_fits()
         model = self.costs.network(self.smallest)
         space = Space(
             tuple(variants),
@@ -275,7 +275,7 @@ class Candidates:
     def _described(self, space: Space) -> Space:
         return space
 
-    def _nothing_fits(self) -> NothingFits:
+    def nothing_fits(self) -> NothingFits:
         cheapest = min(
             [*self.costs.known.values()], key=lambda cost: self.costs.share(cost.variant)
         )

@@ -160,6 +160,8 @@ def _spaces(lineup: Lineup, place: Place, schedule: Schedule, deadline: float) -
             "metric": target.metric,
             "guessing": target.guessing(images.val.labels),
         }
+        if summary.target != "class":  # the band was measured on classes
+            known["full_convolutions"] = False
     else:  # the band and the race of frozen features belong to our own recipe
         spaces = lineup.spaces(1, 1, deadline)
         known = {"metric": OWN, "guessing": -inf, "full_convolutions": False, "pretrained": False}

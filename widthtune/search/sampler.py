@@ -88,7 +88,8 @@ class PlanSampler(optuna.samplers.BaseSampler):
         if self.sweep:
             trials = self.finished(study)
             planned = [item for space in self.spaces.values() for item in sweep_plan(space, trials)]
-        else:
+        # From a checkpoint, a sweep of short runs does not yet show that any size holds.
+        if not self.sweep or (self.space.originals and not planned):
             planned = self.outlook(study).upcoming()
         return [item for item in planned if item not in taken]
 

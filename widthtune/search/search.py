@@ -46,7 +46,11 @@ class Search:
                 variant in inside and candidates.costs.share(variant) > 1
             ):
                 wrong.add(variant)
-        sampler.spaces = {name: space.without(wrong) for name, space in spaces.items()}
+        if wrong:
+            left = {name: space.without(wrong) for name, space in spaces.items()}
+            sampler.spaces = {name: space for name, space in left.items() if space.variants}
+            if not sampler.spaces:
+                raise lineup.candidates(wrong.pop()).nothing_fits()
         return bool(wrong)
 
     def run(self, runner: Runner) -> bool:
