@@ -5,6 +5,7 @@ import subprocess
 import sys
 import uuid
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from dataclasses import replace
 from multiprocessing import get_context
 from pathlib import Path
 from wsgiref.util import setup_testing_defaults
@@ -23,7 +24,9 @@ from samples import QUICK, TINY, tiny
 
 
 def figures(result):
-    return result.width, result.resolution, [(trial.run, trial.accuracy) for trial in result.trials]
+    """The same model may go by another name."""
+    trials = [(replace(trial.run, model=""), trial.accuracy) for trial in result.trials]
+    return result.width, result.resolution, trials
 
 
 @pytest.mark.parametrize(

@@ -135,7 +135,7 @@ def test_each_spelling_of_out_of_memory(text):
 
 
 def test_costing_that_runs_out_of_memory_is_a_message(colours, monkeypatch):
-    monkeypatch.setattr("widthtune.models.cost.median", lambda _: torch.empty(1 << 60))
+    monkeypatch.setattr("widthtune.models.cost.steady_seconds", lambda *_: torch.empty(1 << 60))
     with pytest.raises(WidthtuneError, match=r"out of memory.*--latency-batch"):
         widthtune.recommend(TINY, colours, **ONE_TRIAL, max_latency="1s")
 

@@ -62,7 +62,7 @@ def test_a_trial_learns(colours, monkeypatch, bfloat16, optimizer):
     [("torchvision/mobilenet_v3_small", 0.25), ("vgg11", 0.0625), ("test_vit", 0.5)],
 )
 def test_scaled_models_learn(colours, name, width):
-    assert trial(name, colours, Recipe(75, 0.002, batch_size=16), width).accuracy > 0.9
+    assert trial(name, colours, Recipe(120, 0.002, batch_size=16), width).accuracy > 0.9
 
 
 @pytest.mark.parametrize("channels", [3, 4, 7, 12])

@@ -199,11 +199,15 @@ def _attempt(
     device: torch.device,
     on_step: Callable[[float], None],
 ) -> Trial:
+    exact = builder.family.trained  # its score is held to that of the user's model in float32
     with seeded(run.seed, device):
         if not run.recipe.steps:
-            return _frozen(untouched(builder, images, run, device), run)
+            trainer = untouched(builder, images, run, device)
+            trainer.bfloat16 &= not (exact and run.resolution == builder.family.resolution)
+            return _frozen(trainer, run)
         trainer = make_trainer(builder, images, run, device)
         trainer.train(lambda: on_step(trainer.step / run.recipe.steps))
+        trainer.bfloat16 &= not exact
         return measure(trainer, run, GLANCE_IMAGES if builder.pretrained else PROFILE_IMAGES)
 
 
