@@ -39,7 +39,7 @@ def search(offered, error):
     while upcoming := (outlook := outlook_for(offered, [*trials])).upcoming():
         assert len(trials) < 40
         for variant, steps, lr in upcoming:
-            recipe = Recipe(steps, lr or 1e-3)
+            recipe = Recipe(steps, offered[variant.model].rate(variant, lr or 1e-3))
             run, wrong = (
                 Run(**variant.axes(), recipe=recipe, seed=0),
                 error(variant, steps, recipe.lr),

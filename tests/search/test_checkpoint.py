@@ -38,6 +38,8 @@ def test_after_a_sweep_the_answer_is_still_shown_to_hold(trained):
 def test_a_narrowed_and_cut_model_can_be_narrowed_and_cut_again(trained):
     half = widthtune.train(checkpoint="mine", width=0.5, cut="8", epochs=1)
     quarter = widthtune.train(checkpoint=half, width=0.25, epochs=1)
+    whole = widthtune.train(checkpoint="mine", epochs=1)
+    assert half.recipe.lr == pytest.approx(2 * whole.recipe.lr)
     assert (quarter.cut, quarter.resolution) == ("8", 32)
     model = widthtune.load(quarter.directory).model
     assert count_params(model) == count_params(widthtune.create_model(TINY, 0.25, 32, 3, cut="8"))

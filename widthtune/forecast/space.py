@@ -9,7 +9,7 @@ from widthtune.models.receptive_field import ReceptiveField
 from widthtune.models.variant import Variant
 from widthtune.scores import ACCURACY, Metric
 from widthtune.shapes import Size, aspect_of, height_width, side_of
-from widthtune.training.recipe import SHORT_STEPS
+from widthtune.training.recipe import SHORT_STEPS, narrowed_rate
 
 
 @dataclass(frozen=True)
@@ -128,6 +128,10 @@ class Space:
     def without(self, variants: Collection[Variant]) -> "Space":
         kept, beyond = ([v for v in vs if v not in variants] for vs in (self.variants, self.beyond))
         return replace(self, variants=tuple(kept), beyond=tuple(beyond))
+
+    def rate(self, variant: Variant, lr: float) -> float:
+        """For this variant, where the weights as they come take `lr`."""
+        return narrowed_rate(lr, variant.width, self.own_width) if self.pretrained else lr
 
     def dropped(self, cut: str | None) -> float:
         """The share of the layers that lie after a cut."""

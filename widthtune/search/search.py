@@ -65,7 +65,7 @@ class Search:
 
     def _run(self, item: Next) -> Run:
         variant, space = item.variant, self.history.sampler.spaces[item.variant.model]
-        recipe = replace(self.recipe, steps=item.steps, lr=item.lr or space.lr)
+        recipe = replace(self.recipe, steps=item.steps, lr=space.rate(variant, item.lr or space.lr))
         probed = () if space.pretrained and item.steps else space.cuts_before(variant.cut)
         return Run(**variant.axes(), recipe=recipe, seed=self.seed, probed=probed or None)
 

@@ -95,7 +95,7 @@ def sum_up(
         front=tuple(map(option, outlook.front())),
         expected_score=round(1 - outlook.errors[choice], 3) if outlook.errors else None,
         weights={family.name: family.weights for family in families if family.weights},
-        lr=outlook.lr(choice.model),
+        lr=(found := outlook.lr(choice.model)) and space.rate(choice, found),
         num_classes=job.builder.num_classes,
     )
 

@@ -35,7 +35,7 @@ from widthtune.training.hardware import random_state, seeded, set_random_state
 from widthtune.training.held_out import HeldOut
 from widthtune.training.loop import Diverged, Trainer
 from widthtune.training.memory import out_of_memory
-from widthtune.training.recipe import Recipe, batch_size, full_steps, peak_rate
+from widthtune.training.recipe import Recipe, batch_size, full_steps, narrowed_rate, peak_rate
 from widthtune.training.saved import CARD, Trained, read_card, save
 from widthtune.training.start import open_job
 from widthtune.training.task import Job
@@ -87,7 +87,9 @@ def train_size(
     task, augmentation = job.task, job.task.augmentation
     model = job.builder.sample(variant)  # a size that can't be built is refused first
     rated = job.weights_or_sample(variant) if task.fine_tunes else model
-    rate = schedule.lr or peak_rate(rated, task.fine_tunes, True, schedule.optimizer)
+    rate = peak_rate(rated, task.fine_tunes, True, schedule.optimizer)
+    if task.fine_tunes:
+        rate = narrowed_rate(rate, variant.width, job.family.width)
     digest = job.model_digest(rated, task.fine_tunes)
     del model, rated
 
@@ -95,7 +97,7 @@ def train_size(
         images = job.decode(variant.resolution, format_1=format_1)
         recipe = Recipe(
             full_steps(schedule, len(images.train.rows), task.fine_tunes),
-            rate,
+            schedule.lr or rate,
             schedule.optimizer,
             batch_size(schedule, task.fine_tunes),
             augmentation.shift,

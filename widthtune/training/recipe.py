@@ -98,6 +98,11 @@ def rate_per_weight(model: nn.Module) -> float:
     return RATE_PER_WEIGHT / (2 if linear > convolutions and not has_depthwise(model) else 1)
 
 
+def narrowed_rate(rate: float, width: float, own_width: float) -> float:
+    """What has been narrowed has more to relearn, and fewer weights to do it with."""
+    return rate * own_width / width
+
+
 def peak_rate(
     model: nn.Module, pretrained: bool, full: bool, optimizer: Optimizer = "adamw"
 ) -> float:

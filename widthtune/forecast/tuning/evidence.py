@@ -21,7 +21,7 @@ class Evidence:
         self.spaces, self.trials = spaces, trials
         self.scored = [trial for trial in trials if not trial.failure]
         self.rates = {name: self._rate(name) for name in spaces}
-        self.runs = [t for t in self.scored if not t.steps or t.recipe.lr == self.rates[t.model]]
+        self.runs = [t for t in self.scored if not t.steps or self.lr(t) == self.rates[t.model]]
         self.trained = {trial.variant for trial in self.scored if trial.steps}
         self.seen = [seen for run in self.runs for seen in self._shown_by(run)]
         own = [
@@ -49,19 +49,23 @@ class Evidence:
             for cut, share in (shown | {run.cut: accuracy(run)}).items()
         ]
 
+    def lr(self, run: Trial) -> float:
+        """Its rate, as it would be had the weights not been narrowed."""
+        return float(f"{run.recipe.lr / self.spaces[run.model].rate(run.variant, 1):.6g}")
+
     def _tuned(self, name: str) -> list[Trial]:
         return [trial for trial in self.scored if trial.model == name and trial.steps]
 
     def _rate(self, name: str) -> float:
         """A lower one, if the derived rate diverged or the same run did clearly better there."""
         runs, rates = self._tuned(name), [self.spaces[name].lr]
-        rates += [run.recipe.lr for run in runs if run.recipe.lr < run.run.recipe.lr]
+        rates += [self.lr(run) for run in runs if run.recipe.lr < run.run.recipe.lr]
         rates += [
-            low.recipe.lr
+            self.lr(low)
             for low in runs
             for high in runs
             if (low.variant, low.steps) == (high.variant, high.steps)
-            and low.recipe.lr < high.recipe.lr
+            and self.lr(low) < self.lr(high)
             and accuracy(low) > accuracy(high)
             and differ(low, high)
         ]
@@ -70,7 +74,7 @@ class Evidence:
     def spoiled(self, name: str) -> Trial | None:
         """A run that did so much worse than frozen features that a lower rate is worth a try."""
         runs, derived = self._tuned(name), self.spaces[name].lr
-        if any(t.model == name and t.recipe.lr < derived for t in self.trials):
+        if any(t.model == name and self.lr(t) < derived for t in self.trials):
             return None
         frozen = {seen.variant: seen.accuracy for seen in self.seen if not seen.steps}
         return next(

@@ -133,7 +133,7 @@ class Race(Outlook):
         if not self.errors:  # frozen features learned nothing, but fine-tuning may
             return [] if evidence.trained else self._run([self.choice()], 1)
         if spoiled := list(filter(None, map(evidence.spoiled, self.spaces))):
-            return [Next(run.variant, run.steps, run.recipe.lr / LOWER) for run in spoiled]
+            return [Next(run.variant, run.steps, evidence.lr(run) / LOWER) for run in spoiled]
         return self._finals()
 
     def _finals(self) -> list[Next]:

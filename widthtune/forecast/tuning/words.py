@@ -73,7 +73,8 @@ def _sizes(race: "Race", choice: Variant) -> list[str]:
 
 
 def _rate(race: "Race", choice: Variant) -> list[str]:
-    derived, found = race.spaces[choice.model].lr, race.lr(choice.model)
+    space, lower = race.spaces[choice.model], race.lr(choice.model)
+    derived, found = space.rate(choice, space.lr), lower and space.rate(choice, lower)
     if found:
         return [f"It is fine-tuned at a rate of {found:.2g}, as {derived:.2g} spoiled its weights."]
     return [f"It is fine-tuned at a rate of {derived:.2g}, which suits the size of its weights."]
