@@ -2,7 +2,8 @@
 
 Times the default command on Imagenette and the demo, each from a cold cache, against one 15-epoch
 training of the stock ResNet18 at 224 px in widthtune's own loop, extrapolated from timed steps.
-Writes reports/command.csv, both reports as text, and the README's picture.
+Also times the README's fine-tuning command on TrashNet, with the weights already downloaded.
+Writes reports/command.csv, the reports as text, and the README's picture.
 """
 
 import io
@@ -13,6 +14,7 @@ import torch
 
 from widthtune.allocator import keep_freed_memory
 from widthtune.data.images import prepare
+from widthtune.data.named import data_home
 from widthtune.data.opening import open_source
 from widthtune.models.builder import Builder
 from widthtune.models.catalogue import find_family
@@ -23,6 +25,13 @@ from widthtune.training.recipe import Recipe, full_steps
 from widthtune.training.trial import Run, make_trainer
 
 from machine import REPORTS, append_row, processor, recommend
+
+FINE_TUNING = "--pretrained", "--max-macs", "50M"
+NAMES = {
+    "demo": "resnet18-demo",
+    "imagenette": "resnet18-imagenette",
+    "trashnet": "pretrained-trashnet",
+}
 
 
 def stock_training_seconds():
@@ -43,9 +52,10 @@ def main():
     runs = {
         data: recommend("--model", "resnet18", "--data", data) for data in ("demo", "imagenette")
     }
+    runs["trashnet"] = recommend("--data", data_home() / "trashnet", *FINE_TUNING)
     stock = stock_training_seconds()
     for data, run in runs.items():
-        (REPORTS / f"resnet18-{data}.txt").write_text(run.report)
+        (REPORTS / f"{NAMES[data]}.txt").write_text(run.report)
         against = (
             (round(stock), round(run.seconds / stock, 3)) if data == "imagenette" else ("", "")
         )
@@ -53,10 +63,12 @@ def main():
         row |= {"stock_training_seconds": against[0], "share": against[1], "processor": processor()}
         append_row(rows, row)
     screen = console(record=True, file=io.StringIO(), width=80, force_terminal=True)
-    screen.print(recommendation_report(runs["imagenette"].result))
-    picture = screen.export_svg(title="widthtune recommend --model resnet18 --data imagenette")
+    screen.print(recommendation_report(runs["trashnet"].result))
+    picture = screen.export_svg(
+        title=f"widthtune recommend --data trashnet {' '.join(FINE_TUNING)}"
+    )
     picture = re.sub(r"@font-face {.*?}", "", picture, flags=re.S)  # links to a web font
-    (REPORTS / "resnet18-imagenette.svg").write_text(picture)
+    (REPORTS / "pretrained-trashnet.svg").write_text(picture)
 
 
 if __name__ == "__main__":

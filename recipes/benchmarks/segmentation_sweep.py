@@ -29,7 +29,7 @@ WIDTHS, SIZES = (0.25, 0.5, 1), ((24, 32), (48, 64))
 
 
 def note(kind, variant, score, saturation, seconds):
-    row = {"kind": kind, "size": variant.label, "mean_iou": round(score, 4)}
+    row = {"kind": kind, "size": variant.label, "mean_iou": score and round(score, 4)}
     row |= {"mean_saturation": saturation and round(saturation, 2), "cpu_seconds": round(seconds)}
     append_row(ROWS, row | {"processor": processor()})
 
@@ -53,7 +53,7 @@ def main():
         for trial in result.trials:
             note("short", trial.variant, trial.score, trial.mean_saturation, 0)
         seconds = time.process_time() - start
-        note("advice", result.choice, result.expected_score, result.mean_saturation, seconds)
+        note("advice", result.choice, None, result.mean_saturation, seconds)
 
 
 if __name__ == "__main__":

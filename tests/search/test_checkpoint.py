@@ -29,6 +29,16 @@ def test_a_folder_is_all_that_is_needed_and_the_answer_holds(trained):
     assert count_params(widthtune.load(small.directory).model) == result.params
 
 
+def test_train_repeats_the_run_that_proved_the_answer(trained):
+    sizes = {"widths": [0.5, 1], "resolutions": [32], "cuts": "none", "tolerance": 30}
+    result = widthtune.recommend(checkpoint="mine", epochs=14, **sizes)
+    small, proof = result.train(), result.trials[-1]
+    assert (small.variant, small.recipe, small.score) == (proof.variant, proof.recipe, proof.score)
+    assert small.profile.mean == pytest.approx(proof.mean_saturation, abs=0.02)
+    spoiled = result.train(epochs=1, lr=1.0)
+    assert not small.warnings and "beyond the tolerance" in spoiled.warnings[0]
+
+
 def test_after_a_sweep_the_answer_is_still_shown_to_hold(trained):
     sizes = {"widths": [0.5, 1], "resolutions": [32], "cuts": "none"}
     result = widthtune.recommend(checkpoint="mine", steps=4, sweep=True, **sizes)

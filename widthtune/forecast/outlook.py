@@ -92,6 +92,10 @@ class Outlook(ABC):
         """The user's trained model, if the search starts from one."""
         return None
 
+    def least_score(self) -> float | None:
+        """What the choice must reach in full, if that has been promised."""
+        return None
+
     def macs(self, variant: Variant) -> int:
         return self.spaces[variant.model].macs(variant)
 

@@ -9,7 +9,7 @@ from widthtune.models.receptive_field import ReceptiveField
 from widthtune.models.variant import Variant
 from widthtune.scores import ACCURACY, Metric
 from widthtune.shapes import Size, aspect_of, height_width, side_of
-from widthtune.training.recipe import SHORT_STEPS, narrowed_rate
+from widthtune.training.recipe import FULL_FINE_TUNING, SHORT_STEPS, narrowed_rate
 
 
 @dataclass(frozen=True)
@@ -80,6 +80,7 @@ class Space:
     params: Callable[[Variant], int] = lambda variant: 0
     originals: tuple[Variant, ...] = ()  # the user's trained model is the best of these
     beyond: tuple[Variant, ...] = ()  # over the budget, to show what more would buy
+    full_steps: int = FULL_FINE_TUNING[1]  # that `train` would take on the search's images
     own_width: float = 1.0  # of the weights
     usual_macs: float = 1e8  # of the whole model at 128 px
     layers: int = 1  # in the whole model

@@ -17,7 +17,13 @@ from widthtune.shapes import aspect_of, side_of
 from widthtune.training.full import OLD_HOLD_OUT
 from widthtune.training.hardware import device_name
 from widthtune.training.objective import Objective, ObjectiveJob
-from widthtune.training.recipe import Recipe, sample_sizes, short_recipe, tuning_sample
+from widthtune.training.recipe import (
+    PROVING_SAMPLE,
+    Recipe,
+    sample_sizes,
+    short_recipe,
+    tuning_sample,
+)
 from widthtune.training.task import Job
 
 ASPECT = "aspect"  # in the key of a search of rectangles
@@ -104,7 +110,8 @@ def find_place(lineup: Lineup, setup: Setup, running: Running, out: Path | None)
             out or job.default_out(name), name, key | {"study": name}, job.objective, recipe
         )
     most = tuning_sample(classes or 0) if tuning else sample_sizes(recipe)
-    return place(key, job.decode(side, most))
+    proves = job.family.trained and not entries[0].candidates.budget
+    return place(key, job.decode(side, PROVING_SAMPLE if proves else most))
 
 
 def _as_in_format_1(

@@ -38,7 +38,7 @@ from widthtune.settings import (
 )
 from widthtune.training.hardware import device_name
 from widthtune.training.objective import Function
-from widthtune.training.recipe import training_length
+from widthtune.training.recipe import full_steps, training_length
 from widthtune.training.start import open_job
 from widthtune.training.targets import target_for
 from widthtune.training.task import Job
@@ -160,6 +160,9 @@ def _spaces(lineup: Lineup, place: Place, schedule: Schedule, deadline: float) -
             "metric": target.metric,
             "guessing": target.guessing(images.val.labels),
         }
+        known["full_steps"] = full_steps(
+            replace(schedule, batch_size=None), len(images.train.rows), True
+        )
         if summary.target != "class":  # the band was measured on classes
             known["full_convolutions"] = False
     else:  # the band and the race of frozen features belong to our own recipe

@@ -79,6 +79,7 @@ class Recommendation:
     expected_score: float | None = None  # of the choice after full training, roughly
     weights: dict[str, str] = field(default_factory=dict)  # each model's, with their licence
     lr: float | None = None  # for AdamW, if the search found the usual rate too high
+    least_score: float | None = None  # that is within the tolerance of the user's own model
     num_classes: int | None = None  # the model's outputs; None for its own
 
     @property
@@ -165,6 +166,12 @@ class Recommendation:
         settings = self._settings(data) | self.choice.axes() | asdict(schedule) | changes
         settings["model"] = self._source(model)
         trained = train(**settings, under=self.directory)
+        if self.least_score and trained.score < self.least_score - 1e-9:
+            short = (
+                f"It ends {100 * (self.least_score - trained.score):.1f} points beyond the "
+                "tolerance of your own model. Keep that one, or train for longer with --epochs."
+            )
+            trained = replace(trained, warnings=(short, *trained.warnings))
         return with_changes_noted(trained, self.task, self.data)
 
     def build_model(self, model: ModelLike | None = None, data: Any = None) -> nn.Module:

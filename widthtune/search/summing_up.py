@@ -96,6 +96,7 @@ def sum_up(
         expected_score=round(1 - outlook.errors[choice], 3) if outlook.errors else None,
         weights={family.name: family.weights for family in families if family.weights},
         lr=(found := outlook.lr(choice.model)) and space.rate(choice, found),
+        least_score=outlook.least_score(),
         num_classes=job.builder.num_classes,
     )
 

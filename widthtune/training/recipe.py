@@ -14,6 +14,7 @@ BATCH_SIZE = 64
 FULL, FULL_FINE_TUNING = (15, 2000), (5, 400)  # epochs, and the fewest steps
 FINE_TUNING = (50, 32)  # the steps of a short run, and the batch size
 SAMPLE = (10_000, 4_000)
+PROVING_SAMPLE = (20_000, 10_000)  # up to this, a search from a checkpoint runs on all the images
 SHIFT = Augmentation.shift
 WARM_UP = 0.3
 LABEL_SMOOTHING = 0.1

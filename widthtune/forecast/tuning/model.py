@@ -2,7 +2,8 @@
 
 The logarithm of the error rate is a Gaussian process over model, resolution, cut and width. A run
 shows it plus a gap, which is largest for frozen features and shrinks with each step. The gap
-differs between models, which is why frozen features alone mislead.
+differs between models, which is why frozen features alone mislead. A short run has a bias of its
+own, as some models start faster than others.
 """
 
 from collections.abc import Sequence
@@ -62,11 +63,18 @@ class Points:
         half = constants.half_gap_steps
         return (1 - self.steps / FULL_STEPS) * half / (half + self.steps)
 
+    def early(self) -> np.ndarray:
+        """How much of a short run's own bias there is in each: none when frozen, or in full."""
+        return np.where(self.steps > 0, 1 - self.steps / FULL_STEPS, 0)
+
     def mean(self, c: Constants) -> np.ndarray:
         full = c.cut_loss * self.cut + c.width_loss * self.width
         full -= c.resolution_gain * self.resolution + c.size_gain * self.size
         gap = c.cut_gap * self.cut + c.width_gap * self.width - c.resolution_gap * self.resolution
-        return full + self.left(c) * gap + c.gap * (1 - self.steps / FULL_STEPS)
+        early = c.resolution_bias * self.resolution - c.cut_bias * self.cut
+        return (
+            full + self.left(c) * gap + self.early() * early + c.gap * (1 - self.steps / FULL_STEPS)
+        )
 
 
 def covariance(a: Points, b: Points, c: Constants) -> np.ndarray:
@@ -81,8 +89,10 @@ def covariance(a: Points, b: Points, c: Constants) -> np.ndarray:
     effects *= 1 + _OWN_SHARE**2 * model
     own = c.own_spread**2 * (model & same("resolution") & same("cut") & same("width"))
     gaps = c.model_gap_spread**2 * model + c.gap_share**2 * effects + own
+    early = c.model_bias_spread**2 * model + c.bias_share**2 * effects
+    levels = np.outer(a.early(), b.early()) * early
     short = np.outer(a.steps < FULL_STEPS, b.steps < FULL_STEPS)
-    levels = _ANY_LEVEL**2 + c.level_spread**2 * short * (1 + same("steps")) / 2
+    levels += _ANY_LEVEL**2 + c.level_spread**2 * short * (1 + same("steps")) / 2
     return (
         levels + c.model_spread**2 * model + effects + own + np.outer(a.left(c), b.left(c)) * gaps
     )

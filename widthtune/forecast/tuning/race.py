@@ -20,7 +20,7 @@ from widthtune.training.trial import Trial
 # win, over all that may come of it, to be worth that run. And how many such runs there may be.
 WORTH = (0.05, 0.15, 0.25)
 MOST_RUNS = (12, 5, 2)
-BEHIND = 3.0  # standard deviations
+BEHIND, SAFELY = 3.0, 0.5  # standard deviations: beyond the tolerance, and within it
 _NORMAL = NormalDist()
 
 
@@ -45,8 +45,13 @@ class Race(Outlook):
         return min(self.fitting, key=self.errors.__getitem__)
 
     def _cheapest_good(self, variants: list[Variant]) -> Variant:
-        limit = min(map(self.errors.__getitem__, variants)) + slack(self.space)
-        return min((v for v in variants if self.errors[v] <= limit), key=self.macs)
+        best, space = min(variants, key=self.errors.__getitem__), self.space
+        if space.budgeted:
+            good = [v for v in variants if self.errors[v] <= self.errors[best] + slack(space)]
+        else:
+            limit = self.errors[best] + space.tolerance / 100
+            good = [v for v in variants if self.model.lead(v, limit, best) >= SAFELY]
+        return min([best, *good], key=self.macs)
 
     @cached_property
     def _choice(self) -> Variant:

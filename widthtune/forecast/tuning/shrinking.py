@@ -22,17 +22,22 @@ LEAST_SAVING = 0.8  # of the cost, likewise
 
 
 class Shrinking(Race):
-    """A forecast only picks what to try. The answer has held in a run as long as a full one."""
+    """A forecast only picks what to try. The answer has held in the very run that `train` makes."""
 
     def __init__(
         self, spaces: Spaces, trials: Sequence[Trial], constants: Constants = FITTED
     ) -> None:
         super().__init__(spaces, trials, constants)
         steps = self.space.first_steps
-        self.rungs = 0, steps, steps * FULL_STEPS // FINE_TUNING[0]
+        scaled = steps * FULL_STEPS // FINE_TUNING[0]
+        self.rungs = 0, steps, scaled if self.space.steps else max(steps + 1, self.space.full_steps)
         for run in self.evidence.seen if self.errors else ():
             if run.steps >= min(self.rungs[-1], FULL_STEPS) and run.variant in self.errors:
                 self.model.errors[run.variant] = 1 - run.accuracy  # no forecast is needed
+
+    def least_score(self) -> float | None:
+        own = self.evidence.original
+        return own.accuracy - self.space.tolerance / 100 if own else None
 
     def cost(self, variant: Variant) -> float:
         """MACs and parameters count alike."""
