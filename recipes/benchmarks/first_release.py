@@ -1,6 +1,7 @@
 """python recipes/benchmarks/first_release.py [steps] [command]
 
-Today's code against release 0.1.0, taken from git, each in a process of its own.
+Today's code against release 0.1.0, taken from git, each in a process of its own. That release needs
+`pip install charset-normalizer`.
 
 `steps`: fine-tunes two depthwise networks on TrashNet for 415 steps of 32, with every fourth image
 held out. The old release gets the rate that suits each model. A step's time is the median, in CPU
@@ -9,18 +10,14 @@ clock, so keep the machine quiet. Rows go to reports/first_release.csv.
 """
 
 import json
-import os
-import subprocess
 import sys
 import tempfile
 import time
-from pathlib import Path
 
 from widthtune.data.named import data_home
 
-from machine import REPORTS, append_row, processor
+from machine import REPORTS, append_row, first_release, processor, python
 
-RELEASE = "d428268"
 MODELS = [("mobilenetv3_small_100", 128, 0.0005), ("efficientnet_b0", 64, 0.002)]
 FINE_TUNE = """
 import json, sys, time, numpy, widthtune
@@ -33,14 +30,6 @@ trained = widthtune.train(model, data, 1, side, **options)
 print(json.dumps([numpy.median(numpy.diff(ticks)), trained.accuracy]))
 """
 ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(1 << 30), "MALLOC_TRIM_THRESHOLD_": str((1 << 31) - 1)}
-
-
-def python(code, *arguments, **more):
-    with tempfile.TemporaryDirectory() as folder:
-        own = {"PYTHONPATH": str(code), "WIDTHTUNE_CACHE": f"{folder}/cache"}
-        environment = os.environ | own | {"WIDTHTUNE_DATA": str(data_home())} | more
-        command = [sys.executable, *arguments]
-        return subprocess.check_output(command, cwd=folder, env=environment)
 
 
 def note(what, old, new):
@@ -79,9 +68,5 @@ def command(old):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        archive = subprocess.check_output(
-            ["git", "archive", RELEASE, "widthtune"], cwd=REPORTS.parent
-        )
-        subprocess.run(["tar", "x"], input=archive, cwd=scratch, check=True)
         for part in sys.argv[1:] or ("steps", "command"):
-            {"steps": steps, "command": command}[part](Path(scratch))
+            {"steps": steps, "command": command}[part](first_release(scratch))

@@ -18,6 +18,8 @@ from widthtune.data.named import data_home
 
 REPORTS = Path(__file__).resolve().parents[2] / "reports"
 
+RELEASE = "d428268"
+
 
 def processor():
     info = Path("/proc/cpuinfo")
@@ -45,6 +47,24 @@ def write_rows(path, rows):
         writer = csv.DictWriter(file, rows[0], lineterminator="\n")
         writer.writeheader()
         writer.writerows(rows)
+
+
+def first_release(folder):
+    """Release 0.1.0's package, from git. Without git, $WIDTHTUNE_RELEASE names a folder with it."""
+    if "WIDTHTUNE_RELEASE" in os.environ:
+        return Path(os.environ["WIDTHTUNE_RELEASE"]).resolve()
+    archive = subprocess.check_output(["git", "archive", RELEASE, "widthtune"], cwd=REPORTS.parent)
+    subprocess.run(["tar", "x"], input=archive, cwd=folder, check=True)
+    return Path(folder)
+
+
+def python(code, *arguments, **more):
+    """Python's output, with the widthtune in the folder `code`, and an empty cache."""
+    with tempfile.TemporaryDirectory() as folder:
+        path = os.pathsep.join(filter(None, [str(code), os.environ.get("PYTHONPATH")]))
+        own = {"PYTHONPATH": path, "WIDTHTUNE_CACHE": f"{folder}/cache"}
+        environment = os.environ | own | {"WIDTHTUNE_DATA": str(data_home())} | more
+        return subprocess.check_output([sys.executable, *arguments], cwd=folder, env=environment)
 
 
 @dataclass(frozen=True)
