@@ -4,9 +4,10 @@ Today's code against release 0.1.0, taken from git, each in a process of its own
 `pip install charset-normalizer`.
 
 `steps`: fine-tunes two depthwise networks on TrashNet for 415 steps of 32, with every fourth image
-held out. The old release gets the rate that suits each model. A step's time is the median, in CPU
-seconds on one thread. `command`: the default search on Imagenette from a cold cache, by the wall
-clock, so keep the machine quiet. Rows go to reports/first_release.csv.
+held out. The old release gets the rate that suits each model. A step's time is in CPU seconds on
+one thread: that which a twentieth of the steps beat, since a shared processor only ever slows them.
+`command`: the default search on Imagenette from a cold cache, by the wall clock, the best of three
+turns each. Rows go to reports/first_release.csv.
 """
 
 import json
@@ -27,7 +28,7 @@ def tick(label, *_):
     ticks.extend([time.process_time()] * label.startswith("Training"))
 options = {"pretrained": True, "epochs": 7, "batch_size": 32, "lr": rate, "progress": tick}
 trained = widthtune.train(model, data, 1, side, **options)
-print(json.dumps([numpy.median(numpy.diff(ticks)), trained.accuracy]))
+print(json.dumps([numpy.quantile(numpy.diff(ticks), 0.05), trained.accuracy]))
 """
 ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(1 << 30), "MALLOC_TRIM_THRESHOLD_": str((1 << 31) - 1)}
 
@@ -61,9 +62,14 @@ def command(old):
     def seconds(code):
         start = time.perf_counter()
         python(code, "-m", "widthtune", "recommend", "--model", "resnet18", "--data", "imagenette")
-        return time.perf_counter() - start, None
+        return time.perf_counter() - start
 
-    note("the default search on Imagenette", seconds(old), seconds(REPORTS.parent))
+    turns = [(seconds(old), seconds(REPORTS.parent)) for _ in range(3)]
+    print(turns)
+    note(
+        "the default search on Imagenette",
+        *((min(each), None) for each in zip(*turns, strict=True)),
+    )
 
 
 if __name__ == "__main__":

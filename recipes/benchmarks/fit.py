@@ -4,14 +4,15 @@ Fits the forecast's constants to the sweeps: once to all pairs, and once without
 score.py can judge every pair by constants that never saw it. Writes reports/constants.csv, whose
 first row belongs in widthtune/forecast/constants.py.
 
-A case is the trials of one search. Least squares brings the forecast differences between its
-cells, and with less weight their level, to the true ones. The good cells count most, and each
-constant is drawn towards its default. `interval` is then set so that the intervals hold COVERAGE
-of those differences.
+A case is the trials of one search, with those that it would skip as not worth their time. Least
+squares brings the forecast differences between its cells, and with less weight their level, to the
+true ones. The good cells count most, and each constant is drawn towards its default. `interval` is
+then set so that the intervals hold COVERAGE of those differences.
 """
 
 import csv
 from dataclasses import asdict, replace
+from unittest.mock import patch
 
 import numpy as np
 from scipy.optimize import least_squares
@@ -45,7 +46,8 @@ def fitted(without=""):
 
 def cases_of(grid):
     spaces = [grid.space(budget) for budget in grid.budgets]
-    return [(grid, space, grid.search(space, 0, Constants())) for space in spaces]
+    with patch("widthtune.forecast.plan.worth", return_value=np.inf):
+        return [(grid, space, grid.search(space, 0, Constants())) for space in spaces]
 
 
 def misses(case, constants):

@@ -7,6 +7,7 @@ them weakened and with noise, and Bayesian linear regression weighs it against t
 """
 
 from collections.abc import Sequence
+from copy import copy
 from itertools import pairwise
 from math import log2, sqrt
 
@@ -25,6 +26,7 @@ PRIOR_SPREAD = 0.4  # the prior's term for width may be off by this share
 OWN_SPREAD = 0.03  # of one variant: about what two seeds of full training differ by
 TAIL_WEIGHT = 4  # effects follow Student's t, so that a jump such as 50% to 100% is believed
 _ROUNDS = 8
+_NINETY = 1.645  # standard deviations that hold what the fitted interval holds
 
 
 def _stretches(values: np.ndarray, tried: Sequence[float]) -> list[tuple[np.ndarray, float]]:
@@ -106,6 +108,23 @@ class Forecast:
         errors = errors.clip(0, 1 - self.space.guessing)
         self.errors = {v: float(errors[self._rows[v]]) for v in evidence.variants}
         self._effects_of, self._covariance = effects, covariance[:count, :count]
+        self._shown = short, covariance, float(np.mean(noise**2)) + (OWN_SPREAD / growth) ** 2
+
+    def surprised(self, run: Variant, surprise: float) -> "Forecast":
+        """With the errors that follow if this run falls short by so many standard deviations."""
+        short, covariance, noise = self._shown
+        own = short[self._rows[run]]
+        moves = covariance @ own * surprise / sqrt(own @ covariance @ own + noise)
+        shifts = (
+            self._effects_of @ moves[: len(self._covariance)] * self.constants.interval / _NINETY
+        )
+        after = copy(self)
+        factors = np.exp(shifts - shifts[self._rows[self.evidence.runs[-1].variant]]).tolist()
+        after.errors = {
+            v: (error + ERROR_FLOOR) * factors[self._rows[v]] - ERROR_FLOOR
+            for v, error in self.errors.items()
+        }
+        return after
 
     def difference(self, variant: Variant, other: Variant) -> Difference:
         """How much more accurate `variant` should end than `other`."""

@@ -10,7 +10,9 @@ from widthtune.forecast.evidence import Evidence, accuracy
 from widthtune.forecast.model import Forecast
 from widthtune.forecast.outlook import Next
 from widthtune.forecast.space import Space
+from widthtune.forecast.worth import worth
 from widthtune.models.variant import Variant
+from widthtune.scores import ACCURACY
 from widthtune.training.trial import Trial
 
 MOST_FAILURES = 4  # with no run that worked
@@ -33,7 +35,7 @@ def next_runs(forecast: Forecast) -> list[Next]:
     if side := _next_resolution(forecast, scouts, sorted(tried)):
         return [Next(scouts[side], steps)]
     variant = _next_variant(forecast) if forecast.errors else None
-    return [Next(variant, steps)] if variant else []
+    return [Next(variant, steps)] if variant and _pays(forecast, variant) else []
 
 
 def sweep_plan(space: Space, trials: Sequence[Trial]) -> list[Next]:
@@ -115,6 +117,15 @@ def _next_resolution(
         if below and lowest and not evidence.deep_tail(evidence.fullest_run(tried[0]))
         else None
     )
+
+
+def _pays(forecast: Forecast, run: Variant) -> bool:
+    """The forecast's doubts were fitted to classes under our own recipe, and are trusted for one
+    doubling of the width and at a resolution that has run."""
+    choice, runs = choose(forecast), forecast.evidence.learned
+    near = choice.width <= 2 * max(each.width for each in runs)
+    known = forecast.space.metric == ACCURACY and near and choice.side in forecast.prior.tried
+    return not known or worth(forecast, run) >= 1
 
 
 def _next_variant(forecast: Forecast) -> Variant | None:

@@ -5,6 +5,7 @@ from itertools import pairwise
 from widthtune.forecast.decision import choose, tolerance
 from widthtune.forecast.evidence import accuracy, differ
 from widthtune.forecast.model import Forecast
+from widthtune.forecast.plan import next_runs
 from widthtune.forecast.space import Space
 from widthtune.models.variant import Variant
 from widthtune.saturation.profile import BAND
@@ -25,9 +26,10 @@ def explain(forecast: Forecast) -> list[str]:
             f"The first runs learned too little to judge by, so the rest took {evidence.steps} "
             "steps."
         )
-    return (
-        reasons + _resolution(forecast, choice) + _width(forecast, choice) + _cut(forecast, choice)
-    )
+    reasons += _resolution(forecast, choice) + _width(forecast, choice) + _cut(forecast, choice)
+    if choice not in evidence.trained and not next_runs(forecast):
+        reasons.append("This size got no short run, as one was unlikely to change the advice.")
+    return reasons
 
 
 def rule(space: Space) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
 from widthtune.forecast.outlook import Next, Outlook
+from widthtune.forecast.worth import TIME_PER_MACS
 from widthtune.models.variant import Variant
 from widthtune.progress import Progress
 from widthtune.search.lineup import Lineup
@@ -13,8 +14,6 @@ from widthtune.search.workers import Runner
 from widthtune.training.recipe import Recipe
 from widthtune.training.trial import Run, Trial
 
-# A small network's time is not in its multiplications: time grows about as this power of MACs.
-_TIME_PER_MACS = 0.75
 _STEPS_TO_SCORE = 25  # what a run's passes without training are worth
 
 
@@ -73,7 +72,7 @@ class Search:
         history, outlook = self.history, self.outlook()
 
         def work(item: Next) -> float:
-            return (item.steps + _STEPS_TO_SCORE) * outlook.macs(item.variant) ** _TIME_PER_MACS
+            return (item.steps + _STEPS_TO_SCORE) * outlook.macs(item.variant) ** TIME_PER_MACS
 
         number = len(outlook.trials) + 1
         done = sum(work(Next(trial.variant, trial.steps)) for trial in outlook.trials)
