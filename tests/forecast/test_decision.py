@@ -6,8 +6,10 @@ from itertools import product
 import numpy as np
 import pytest
 
+from widthtune.forecast import model, plan
 from widthtune.forecast.confidence import assess
 from widthtune.forecast.decision import best_whole, choose
+from widthtune.forecast.evidence import standard_error
 from widthtune.forecast.model import Forecast
 from widthtune.forecast.plan import next_runs
 from widthtune.forecast.reasons import explain
@@ -86,8 +88,8 @@ def rising(size):
 def test_resolution_first_then_the_band():
     found = Search(rising)
     assert found.choice == Variant(0.5, 128) and len(found.trials) <= 4
-    assert {trial.width for trial in found.trials[:-1]} == {0.25}
-    assert "layers use 25% of their width" in found.reasons and found.confidence != "low"
+    assert {trial.width for trial in found.trials} == {0.25}
+    assert "layers should use 30% of their width" in found.reasons and found.confidence != "low"
 
 
 def test_a_difference_within_noise_is_no_reason():
@@ -139,14 +141,58 @@ def test_the_edge_of_the_range_is_said():
     assert "No higher resolution was considered" in found.warnings and found.confidence != "high"
 
 
-def test_the_search_goes_on_past_failures():
+@pytest.fixture
+def no_run_skipped(monkeypatch):
+    monkeypatch.setattr(plan, "worth", lambda forecast: 1)
+
+
+def test_the_choice_is_run_only_if_that_may_change_it():
+    clear = Search(rising)
+    assert clear.choice not in clear.forecast.evidence.trained and "no short run" in clear.reasons
+    # Somewhere between these tolerances a narrower one will do, and near there it is in doubt.
+    others = [Search(rising, tolerance=points) for points in (1, 1.5, 2, 2.5, 3, 4)]
+    assert others[-1].choice.width < clear.choice.width
+    assert any(trial.width == 0.5 for found in others for trial in found.trials)
+
+
+def test_after_trouble_in_a_run_the_choice_is_always_run():
+    found = Search(rising, fail=lambda size: size == Variant(0.25, 64) and "diverged")
+    assert found.choice in found.forecast.evidence.trained
+
+
+def test_a_surprise_moves_the_forecast_as_the_run_itself_would(monkeypatch):
+    monkeypatch.setattr(model, "TAIL_WEIGHT", 1e9)  # normal effects, so that the update is linear
+    found, wide = Search(rising, grid=([0.25], [128])), Variant(0.5, 128)
+    (first,), narrow = found.trials, found.choice
+    space = replace(found.forecast.space, variants=(narrow, wide), fields={})
+    constants = replace(found.forecast.constants, interval=1.645)
+
+    def gap(forecast):
+        return np.log((forecast.errors[wide] + 0.02) / (forecast.errors[narrow] + 0.02))
+
+    def after(score):
+        second = replace(first, run=replace(first.run, width=0.5), score=score)
+        return gap(Forecast(space, [first, second], constants))
+
+    before = Forecast(space, [first], constants)
+    # A log error of one standard deviation more, from the spreads of the two runs' difference.
+    noise = (standard_error(first) / (1.02 - first.score)) ** 2
+    growth = 7**constants.gain_growth
+    effect = (0.4 * constants.width_gain) ** 2 + constants.step_spread**2
+    spread = np.sqrt(effect / growth**2 + 2 * noise + 2 * (0.03 / growth) ** 2)
+    usual, worse = (1.02 - (1.02 - first.score) * np.exp(z * spread) for z in (-0.5, 0.5))
+    moved = gap(before.surprised(wide, 1)) - gap(before)
+    assert moved == pytest.approx(after(worse) - after(usual), rel=0.1)
+
+
+def test_the_search_goes_on_past_failures(no_run_skipped):
     found = Search(rising, fail=lambda size: macs(size) > 100e6 and "out of memory")
     assert found.choice == Variant(0.25, 128) and "ran out of memory" in found.warnings
     found = Search(rising, fail=lambda size: "diverged")
     assert found.confidence == "low" and "labels" not in found.warnings
 
 
-def test_a_retried_run_is_not_compared_with_the_rest():
+def test_a_retried_run_is_not_compared_with_the_rest(no_run_skipped):
     def search(boost):
         return Search(
             lambda size: rising(size) + boost * (size.width == 0.5),
@@ -229,7 +275,7 @@ def test_idle_layers_are_cut_off_but_useful_ones_are_not():
 
 
 @pytest.mark.parametrize("seed", range(100))
-def test_any_world_ends_on_a_trained_size_with_no_run_repeated(seed):
+def test_any_world_ends_near_a_trained_size_with_no_run_repeated(seed):
     rng = np.random.default_rng(seed)
     draws = {cell: rng.random(4) for cell in product(*GRID, (None, *CUTS))}
 
@@ -250,7 +296,9 @@ def test_any_world_ends_on_a_trained_size_with_no_run_repeated(seed):
     )
     assert len({trial.run for trial in found.trials}) == len(found.trials)
     scored = {trial.variant for trial in found.trials if not trial.failure}
-    assert found.choice in scored or (not scored and found.confidence == "low")
+    near = (v.side == found.choice.side or v == found.choice for v in scored)
+    assert any(near) or (not scored and found.confidence == "low")
+    assert not scored or found.choice.width <= 2 * max(v.width for v in scored)
 
 
 def test_no_size_is_expected_to_end_below_its_short_run():

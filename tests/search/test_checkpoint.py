@@ -7,6 +7,7 @@ from typer.testing import CliRunner
 import widthtune
 from widthtune import Recommendation, WidthtuneError
 from widthtune.cli.commands import app
+from widthtune.forecast.tuning import shrinking
 from widthtune.models.cost import count_params
 
 from samples import TINY, tiny
@@ -92,3 +93,9 @@ def test_the_command_that_inspect_ends_with_runs(trained, colours):
     words = shlex.split(step.commands[0])[1:]
     short = ["--epochs", "1"] + ["--steps", "1", "--cuts", "none"] * (words[0] == "recommend")
     assert "--checkpoint" in words and CliRunner().invoke(app, words + short).exit_code == 0
+
+
+def test_a_model_is_not_kept_on_the_forecast_alone(trained, monkeypatch):
+    monkeypatch.setattr(shrinking.Shrinking, "_chance", lambda self, variant: 0.02)
+    result = widthtune.recommend(checkpoint="mine", steps=4, cuts="none")
+    assert [trial.steps for trial in result.trials if trial.width < 1][-1] == 4

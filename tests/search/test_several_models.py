@@ -8,11 +8,10 @@ import torch
 
 import widthtune
 from widthtune import Recommendation, WidthtuneError
-from widthtune.forecast.tuning import race
 from widthtune.search import lineup
 from widthtune.search.storage import open_journal
 
-from samples import QUICK, TINY, tiny
+from samples import QUICK, TINY, tinted, tiny
 
 BRIEF = QUICK | {"steps": 8}
 
@@ -54,9 +53,10 @@ def test_fine_tuning_starts_from_frozen_features_and_shows_the_front(colours):
     assert Path("plots/front.png").exists() and "against cost" in Path("report.html").read_text()
 
 
-def test_a_variant_that_is_far_behind_is_pruned_in_the_study(colours, monkeypatch):
-    monkeypatch.setattr(race, "BEHIND", 1)  # so few images leave any gap uncertain
-    result = widthtune.recommend([tiny(3), blind], colours, pretrained=True, **BRIEF)
+def test_a_variant_that_is_far_behind_is_pruned_in_the_study():
+    pixels, tints = tinted(2000)  # on few images any gap is uncertain
+    data = pixels, tints.argmax(1)
+    result = widthtune.recommend([tiny(2), blind], data, pretrained=True, **BRIEF)
     study = optuna.load_study(
         study_name=None, storage=open_journal(result.directory / "study.journal")
     )

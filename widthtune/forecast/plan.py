@@ -35,7 +35,7 @@ def next_runs(forecast: Forecast) -> list[Next]:
     if side := _next_resolution(forecast, scouts, sorted(tried)):
         return [Next(scouts[side], steps)]
     variant = _next_variant(forecast) if forecast.errors else None
-    return [Next(variant, steps)] if variant and _pays(forecast, variant) else []
+    return [Next(variant, steps)] if variant else []
 
 
 def sweep_plan(space: Space, trials: Sequence[Trial]) -> list[Next]:
@@ -119,13 +119,14 @@ def _next_resolution(
     )
 
 
-def _pays(forecast: Forecast, run: Variant) -> bool:
-    """The forecast's doubts were fitted to classes under our own recipe, and are trusted for one
-    doubling of the width and at a resolution that has run."""
-    choice, runs = choose(forecast), forecast.evidence.learned
-    near = choice.width <= 2 * max(each.width for each in runs)
-    known = forecast.space.metric == ACCURACY and near and choice.side in forecast.prior.tried
-    return not known or worth(forecast, run) >= 1
+def _pays(forecast: Forecast, choice: Variant) -> bool:
+    """The forecast's doubts were fitted to classes under our own recipe. They are trusted at a
+    resolution that has run, for one doubling of the width, and while no run has had trouble."""
+    evidence = forecast.evidence
+    near = choice.width <= 2 * max(run.width for run in evidence.learned)
+    near &= choice.side in forecast.prior.tried
+    smooth = not any(trial.failure or trial.retried for trial in evidence.trials)
+    return not (forecast.space.metric == ACCURACY and near and smooth) or worth(forecast) >= 1
 
 
 def _next_variant(forecast: Forecast) -> Variant | None:
@@ -141,7 +142,7 @@ def _next_variant(forecast: Forecast) -> Variant | None:
     if nearer:
         return max(nearer, key=lambda variant: variant.width)
     if choice not in evidence.trained:
-        return choice
+        return choice if _pays(forecast, choice) else None
     # A wider run with another cut may have disappointed for its cut, and not for its width.
     twin = replace(choice, width=widest)
     untried = twin in forecast.errors and twin not in evidence.trained

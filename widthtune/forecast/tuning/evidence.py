@@ -28,8 +28,9 @@ class Evidence:
             s for s in self.seen if not s.steps and s.variant in spaces[s.variant.model].originals
         ]
         self.original = max(own, key=lambda seen: seen.accuracy, default=None)
-        if self.original:  # it has had its full training
-            self.seen[self.seen.index(self.original)] = self.original._replace(steps=FULL_STEPS)
+        if self.original:  # it has had its full training, and its score is the mark to meet
+            mark = self.original._replace(steps=FULL_STEPS, error=0)
+            self.seen[self.seen.index(self.original)] = mark
         self.learned = any(
             accuracy(run) > best_by_guessing(spaces[run.model].guessing, run.error or 0)
             for run in self.runs

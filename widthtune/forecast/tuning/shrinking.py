@@ -78,7 +78,9 @@ class Shrinking(Race):
                 room &= self._count(2) < MOST_RUNS[2] and chances[variant] >= least
                 if room and (due := self._run([variant], rung)):
                     return due
-        return []
+        # The forecast alone is no ground for saying that nothing smaller holds.
+        tried = self._count(1) or self._count(2)
+        return [] if tried else self._run(ranked[:1], 0) or self._run(ranked[:1], 1)
 
     def reasons(self) -> list[str]:
         own, choice, points = self.evidence.original, self.choice(), self.space.tolerance
