@@ -23,20 +23,10 @@ from widthtune.data.images import prepare
 from widthtune.data.named import data_home
 from widthtune.data.opening import open_source
 
-from machine import REPORTS, append_row, processor, recommend
+from machine import REPORTS, append_row, processor, recommend, write_copies
 
 SOURCE = data_home() / "imagenette2-160"
 FLAGS = ["--model", "resnet18", "--widths", "0.125", "--resolutions", "64,128"]
-
-
-def write_tenfold(root):
-    for path in SOURCE.glob("*/*/*.JPEG"):
-        folder, content = root / path.parent.relative_to(SOURCE), bytearray(path.read_bytes())
-        folder.mkdir(parents=True, exist_ok=True)
-        table = content.rindex(b"\xff\xdb\x00\x43\x00") + 6  # a low frequency's quantisation step
-        for copy in range(10):
-            (folder / f"{copy}-{path.name}").write_bytes(content)
-            content[table] += 1
 
 
 def write_photos(root):
@@ -62,7 +52,7 @@ def main():
         append_row(rows, row | {"ratio": round(ours / baseline, 3), "processor": processor()})
 
     with tempfile.TemporaryDirectory() as folder:
-        write_tenfold(tenfold := Path(folder, "tenfold"))
+        write_copies(SOURCE, tenfold := Path(folder, "tenfold"), 10)
         usual, large = (recommend(*FLAGS, "--data", data) for data in (SOURCE, tenfold))
         record("seconds at ten times the images", usual.seconds, large.seconds)
         record("peak GB at ten times the images", usual.peak_gb, large.peak_gb)

@@ -49,6 +49,17 @@ def write_rows(path, rows):
         writer.writerows(rows)
 
 
+def write_copies(source, root, copies):
+    """Of a folder of JPEGs, with each file's own tables changed so that no two decode alike."""
+    for path in source.rglob("*.[jJ][pP]*[gG]"):
+        folder, content = root / path.parent.relative_to(source), bytearray(path.read_bytes())
+        folder.mkdir(parents=True, exist_ok=True)
+        table = content.rindex(b"\xff\xdb\x00\x43\x00") + 6  # a low frequency's quantisation step
+        for copy in range(copies):
+            (folder / f"{copy}-{path.name}").write_bytes(content)
+            content[table] += 1
+
+
 def first_release(folder):
     """Release 0.1.0's package, from git. Without git, $WIDTHTUNE_RELEASE names a folder with it."""
     if "WIDTHTUNE_RELEASE" in os.environ:
