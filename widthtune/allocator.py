@@ -1,7 +1,9 @@
-"""Tune the C allocator of a process that is our own. It imports no torch."""
+"""Tune how a process that is our own manages its memory. It imports no torch."""
 
 import ctypes
+import gc
 import platform
+from importlib import import_module
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
@@ -17,3 +19,17 @@ def keep_freed_memory() -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_THRESHOLD, 1 << 30)
         libc.mallopt(_M_TRIM_THRESHOLD, (1 << 31) - 1)
+
+
+def import_for_good(module: str) -> None:
+    """Import it, and hide all that exists by then from the garbage collector.
+
+    torch and timm make a million objects that are never freed. The collector would go through them
+    many times while they load, and again at the exit.
+    """
+    gc.disable()
+    try:
+        import_module(module)
+    finally:
+        gc.freeze()
+        gc.enable()

@@ -47,7 +47,7 @@ CALLS = {
     "export": ("export model --onnx model.onnx", "export('model', 'model.onnx')"),
     "load": (None, "load('model')"),
     "create_model": (None, "create_model({network}, 0.5)"),
-    "narrow": (None, "narrow(create_model({network}), 0.5, torch.randn(12, 32, 3, 96, 96))"),
+    "narrow": (None, "narrow(create_model({network}), 0.5, torch.randn(384, 3, 96, 96))"),
     "sizing": (None, SIZING),
     "sizing ResNet50": (None, SIZING.replace("{network}", "'resnet50'")),
 }

@@ -41,7 +41,7 @@ def server(monkeypatch):
         remotes = tuple(
             Remote(f"http://127.0.0.1:{served.server_port}/{f}", md5(c)) for f, c in files.items()
         )
-        monkeypatch.setitem(named.NAMED, name, Named(folder, remotes, images))
+        monkeypatch.setitem(named.NAMED, name, lambda: Named(folder, remotes, images))
 
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     with http.server.HTTPServer(("127.0.0.1", 0), Handler) as served:
@@ -146,8 +146,8 @@ def test_the_demos_stripes_vanish_at_32_px():
 
 def test_imagenette_has_torchvisions_checksums():
     for name, size in {"imagenette": "160px", "imagenette-320": "320px"}.items():
-        (remote,) = named.NAMED[name].files
-        assert len(remote.md5) == 32 and remote.url.endswith(f"{named.NAMED[name].folder}.tgz")
+        (remote,) = named.NAMED[name]().files
+        assert len(remote.md5) == 32 and remote.url.endswith(f"{named.NAMED[name]().folder}.tgz")
         assert remote.md5 == datasets.Imagenette._ARCHIVES[size][1]
 
 

@@ -150,10 +150,10 @@ def data(
     **keywords: Any,
 ) -> None:
     """Show what is read from a data set: classes, counts, sizes and skipped files."""
-    from widthtune.data.opening import summarise
-    from widthtune.report.data import data_report
+    with working(needs="torch") as progress:
+        from widthtune.data.opening import summarise
+        from widthtune.report.data import data_report
 
-    with working() as progress:
         summary = summarise(data, keywords["val"], progress, ReadOptions.among(keywords))
     show(lambda: data_report(summary), summary.to_dict, as_json)
 
@@ -167,7 +167,7 @@ def report(
     as_json: flag.Json = False,
 ) -> None:
     """Show a saved result again."""
-    with working():
+    with working(needs="torch"):
         result = widthtune.Recommendation.load(directory)
         if html:
             result.save_html(html)
@@ -194,7 +194,7 @@ def cache(
     """Show the size of the cache of decoded images and unpacked archives."""
     from widthtune.data import cache as store
 
-    with working():
+    with working(needs=None):
         if clear:
             store.shrink(0)
     print(f"{store.used_bytes() / 1e9:.2f} GB in {store.home()}")

@@ -9,6 +9,7 @@ from typing import Any
 import typer
 from rich.console import RenderableType
 
+from widthtune.allocator import import_for_good
 from widthtune.errors import WidthtuneError
 from widthtune.progress import Progress
 from widthtune.report.live import live_progress
@@ -16,10 +17,14 @@ from widthtune.report.text import console, literal
 
 
 @contextmanager
-def working(resumes: bool = True, bar: bool = True) -> Iterator[Progress]:
+def working(
+    resumes: bool = True, bar: bool = True, needs: str | None = "timm"
+) -> Iterator[Progress]:
     """Whatever the user's model prints meanwhile stays out of the result."""
     try:
         with redirect_stdout(sys.stderr), live_progress(hidden=not bar) as progress:
+            if needs and needs not in sys.modules:
+                import_for_good(needs)
             yield progress
     except WidthtuneError as error:
         console(stderr=True).print(literal("Error: ", "bold red") + literal(error), soft_wrap=True)

@@ -58,9 +58,6 @@ def predict(
     as_json: flag.Json = False,
 ) -> None:
     """Give each image its class, tags or numbers, by a trained model."""
-    from widthtune.report import predictions as report
-    from widthtune.training.saved import find_card
-
     out: Any = sys.stdout
     # CSV has its own line ends, and goes to programs that don't know this terminal's encoding.
     out.reconfigure(
@@ -78,6 +75,9 @@ def predict(
             yield one
 
     with working(resumes=False, bar=not out.isatty()) as progress:  # or the rows show progress
+        from widthtune.report import predictions as report
+        from widthtune.training.saved import find_card
+
         if as_csv and as_json:
             raise widthtune.WidthtuneError("Give --csv or --json, not both.")
         target = find_card(directory).target

@@ -6,12 +6,14 @@ import http.client
 import os
 import urllib.request
 import zlib
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from importlib import import_module
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from filelock import FileLock
-from torchvision import datasets
 
 from widthtune.data import cache
 from widthtune.data.archives import unpack
@@ -41,27 +43,34 @@ class Named:
     images: int
 
 
+def _torchvision(name: str) -> Any:
+    """It takes as long to import as torch, and a folder of images does not need it."""
+    return getattr(import_module("torchvision.datasets"), name)
+
+
 def _imagenette(side: int) -> Named:
-    remote = Remote(*datasets.Imagenette._ARCHIVES[f"{side}px"])
+    remote = Remote(*_torchvision("Imagenette")._ARCHIVES[f"{side}px"])
     return Named(f"imagenette2-{side}", (remote,), 13_394)
 
 
-def _cifar(kind: type[datasets.CIFAR10]) -> Named:
+def _cifar(name: str) -> Named:
+    kind = _torchvision(name)
     return Named(kind.base_folder, (Remote(kind.url, kind.tgz_md5),), 60_000)
 
 
-_FASHION = datasets.FashionMNIST
-NAMED = {
-    "imagenette": _imagenette(160),
-    "imagenette-320": _imagenette(320),
-    "imagewoof": Named("imagewoof2-160", (Remote(_WOOF),), 12_954),
-    "cifar10": _cifar(datasets.CIFAR10),
-    "cifar100": _cifar(datasets.CIFAR100),
-    "fashion-mnist": Named(
-        "fashion-mnist",
-        tuple(Remote(_FASHION.mirrors[0] + file, md5) for file, md5 in _FASHION.resources),
-        70_000,
-    ),
+def _fashion() -> Named:
+    kind = _torchvision("FashionMNIST")
+    files = tuple(Remote(kind.mirrors[0] + file, md5) for file, md5 in kind.resources)
+    return Named("fashion-mnist", files, 70_000)
+
+
+NAMED: dict[str, Callable[[], Named]] = {
+    "imagenette": lambda: _imagenette(160),
+    "imagenette-320": lambda: _imagenette(320),
+    "imagewoof": lambda: Named("imagewoof2-160", (Remote(_WOOF),), 12_954),
+    "cifar10": lambda: _cifar("CIFAR10"),
+    "cifar100": lambda: _cifar("CIFAR100"),
+    "fashion-mnist": _fashion,
 }
 
 
@@ -70,7 +79,7 @@ def data_home() -> Path:
 
 
 def read_named(name: str, progress: Progress) -> Source:
-    named, home = NAMED[name], data_home()
+    named, home = NAMED[name](), data_home()
     folder = home / named.folder
     if name == "fashion-mnist":
         folder = theirs if (theirs := home / "FashionMNIST" / "raw").is_dir() else folder
@@ -134,7 +143,7 @@ def _fetch(remote: Remote, folder: Path, progress: Progress) -> Path:
 
 
 def _read_cifar(name: str, home: Path) -> Source:
-    kind = datasets.CIFAR10 if name == "cifar10" else datasets.CIFAR100
+    kind = _torchvision(name.upper())
     parts = [kind(home, train=train) for train in (True, False)]
     classes = parts[0].classes
     train, val = (array_items(part.data, [classes[t] for t in part.targets]) for part in parts)
@@ -148,10 +157,9 @@ def _read_idx(name: str, paths: list[Path]) -> Source:
         except (OSError, EOFError, ValueError, zlib.error) as error:
             raise WidthtuneError(f"{path} is damaged. Remove it, and run again.") from error
 
+    classes = _torchvision("FashionMNIST").classes
     train, val = (
-        array_items(
-            read(images, 16).reshape(-1, 28, 28, 1), [_FASHION.classes[n] for n in read(labels, 8)]
-        )
+        array_items(read(images, 16).reshape(-1, 28, 28, 1), [classes[n] for n in read(labels, 8)])
         for images, labels in (paths[:2], paths[2:])
     )
-    return Source(name, train, val, classes=_FASHION.classes)
+    return Source(name, train, val, classes=classes)

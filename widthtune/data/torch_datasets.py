@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 import torch
 from torch.utils.data import IterableDataset, Subset, TensorDataset
-from torchvision.datasets import DatasetFolder
 
 from widthtune.data.bands import channels_last
 from widthtune.data.pictures import Unreadable
@@ -107,6 +106,8 @@ def _listed(data: Any) -> list[tuple[object, Any]] | None:
     labels = getattr(data, "targets", None)
     if labels is None or len(labels) != len(data) or getattr(data, "target_transform", None):
         return None
+    from torchvision.datasets import DatasetFolder
+
     if isinstance(data, DatasetFolder) and len(data.samples) == len(data):
         return [(PurePath(s[0]).stem, label) for s, label in zip(data.samples, labels, strict=True)]
     return list(enumerate(labels))

@@ -1,4 +1,7 @@
-"""From what the user calls a model to a way of building it at its stock width."""
+"""From what the user calls a model to a way of building it at its stock width.
+
+timm and torchvision take seconds to import, so they wait until a model is looked up.
+"""
 
 import copy
 import difflib
@@ -9,9 +12,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import timm
 import torch
-import torchvision
 from torch import nn
 
 from widthtune.errors import WidthtuneError
@@ -68,6 +69,9 @@ def _smooth(interpolation: str | None) -> str:
 
 def list_models(pattern: str = "*") -> list[str]:
     """Model names that match a shell pattern or, if it has no wildcard, contain it."""
+    import timm
+    import torchvision
+
     names = torchvision.models.list_models(module=torchvision.models)
     pattern = pattern.lower() if set(pattern) & set("*?[") else f"*{pattern.lower()}*"
     return [
@@ -130,6 +134,8 @@ def find_architecture(model: ModelLike, pretrained: bool = False) -> Family:
 
 
 def _from_timm(name: str) -> Family:
+    import timm
+
     try:
         config = timm.models.get_pretrained_cfg(name) or timm.models.PretrainedCfg()
     except RuntimeError as error:
@@ -157,6 +163,8 @@ def _from_timm(name: str) -> Family:
 
 
 def _from_torchvision(name: str, as_pretrained: bool) -> Family:
+    import torchvision
+
     short = name.removeprefix(TORCHVISION)
     if "." in short:
         raise WidthtuneError(f"torchvision's models take no tag: use {name.partition('.')[0]}.")

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from scipy import stats
 from torch import Tensor, nn
 
 from widthtune.errors import WidthtuneError
@@ -66,6 +65,8 @@ def paired_test(projected: np.ndarray, plain: np.ndarray) -> tuple[float, float]
             if abs(differences[0]) < 1e-12
             else (float(np.sign(differences[0])) * 1e9, 0.0)
         )
+    from scipy import stats  # it takes a second to import, and few callers get here
+
     result = stats.ttest_rel(projected, plain)
     return float(result.statistic), float(result.pvalue)
 
