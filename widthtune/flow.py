@@ -8,14 +8,12 @@ from functools import reduce
 from itertools import count
 from operator import or_
 from types import SimpleNamespace
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
-
-T = TypeVar("T")
 
 CONVOLUTIONS = (
     nn.Conv1d,
@@ -109,7 +107,7 @@ def call_name(name: str, calls: Counter[str]) -> str:
     return name if calls[name] == 1 else f"{name}#{calls[name]}"
 
 
-class Flow(TorchFunctionMode, Generic[T]):
+class Flow[T](TorchFunctionMode):
     """Carries a value from each torch call's inputs to its outputs. It keeps no tensor alive."""
 
     def __init__(self) -> None:

@@ -47,7 +47,7 @@ def numbers(name: str, value: Any, example: str) -> list[float]:
             {float(Fraction(item) if isinstance(item, str) else item) for item in items}
         ):
             return found
-    except (ValueError, TypeError, ZeroDivisionError, OverflowError):
+    except ValueError, TypeError, ZeroDivisionError, OverflowError:
         pass
     raise WidthtuneError(f"{name} must be written like {example}, not {value!r}.")
 

@@ -7,15 +7,13 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from filelock import FileLock, Timeout
 from pydantic import AliasChoices, Field, TypeAdapter, ValidationError
 
 from widthtune.errors import WidthtuneError, first_line
 from widthtune.files import replace_file, writing
-
-T = TypeVar("T")
 
 FORMAT = 2
 SETTINGS = "settings.json"
@@ -31,7 +29,7 @@ def plain(value: Any) -> Any:
     return _adapter(type(value)).dump_python(value, mode="json")
 
 
-def typed(kind: type[T], value: Any) -> T:
+def typed[T](kind: type[T], value: Any) -> T:
     try:
         return _adapter(kind).validate_python(value)
     except ValidationError as error:

@@ -8,14 +8,13 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
 from functools import wraps
 from pathlib import Path
-from typing import Any, Literal, Self, TypeVar
+from typing import Any, Literal, Self
 
 from widthtune import checks
 from widthtune.checks import Check
 from widthtune.quantities import BYTES, COUNTS, SECONDS
 from widthtune.shapes import Size
 
-Function = TypeVar("Function", bound=Callable[..., Any])
 Optimizer = Literal["adamw", "sgd"]
 Fit = Literal["crop", "pad", "stretch"]
 Keyed = bool | Literal["if set"]  # a setting that is newer than some stored searches
@@ -65,7 +64,7 @@ class Settings:
         }
 
 
-def takes(*records: type[Settings]) -> Callable[[Function], Function]:
+def takes[Function: Callable[..., Any]](*records: type[Settings]) -> Callable[[Function], Function]:
     """Spell out a function's `**keywords` as the records' fields, and refuse any other."""
 
     def decorate(function: Any) -> Any:

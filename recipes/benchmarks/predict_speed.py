@@ -72,7 +72,7 @@ def measure(model, photographs, count, ways, scratch):
         labels.append([line["label"] for line in csv.DictReader(lines)])
         row[f"{way}_seconds"] = round(usage.ru_utime + usage.ru_stime, 1)
         row[f"{way}_mb"] = round(usage.ru_maxrss * 1024 / 1e6)
-    return row | {"same": sum(map(str.__eq__, *labels)) if ways == BOTH else None}
+    return row | {"same": sum(map(str.__eq__, *labels, strict=True)) if ways == BOTH else None}
 
 
 if __name__ == "__main__":

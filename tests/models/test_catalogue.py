@@ -176,3 +176,12 @@ def small_vit(num_classes):
 def test_pretrained_weights_bring_their_own_size_and_normalisation(model, side):
     family = find_family(model, pretrained=True)
     assert (family.resolution, family.normalisation) == (side, ((0.5,) * 3, (0.5,) * 3))
+
+
+def test_a_factory_may_be_annotated_with_names_for_type_checkers_only(tmp_path):
+    (file := tmp_path / "typed.py").write_text(
+        "from torch import nn\n"
+        "def net(num_classes: Count = 3) -> Network:\n"
+        "    return nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(3, num_classes))"
+    )
+    assert find_family(f"{file}:net").build(num_classes=5)[-1].out_features == 5

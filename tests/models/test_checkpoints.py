@@ -34,7 +34,7 @@ def test_counters_and_a_wrappers_own_tensors_are_no_misfit():
     state = {f"net.{k}": v for k, v in source.state_dict().items() if "num_batches" not in k}
     extra = {"net.0.total_ops": torch.zeros(1), "loss.weight": torch.ones(10)}
     assert load_weights(model, stored(state | extra)) == ["loss.weight"]
-    assert all(map(torch.equal, model.parameters(), source.parameters()))
+    assert all(map(torch.equal, model.parameters(), source.parameters(), strict=True))
 
 
 def test_timms_training_checkpoint_says_how_it_was_fed():

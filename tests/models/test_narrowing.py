@@ -38,7 +38,9 @@ def shapes(model):
 
 
 def same(one, other):
-    return all(map(torch.equal, one.state_dict().values(), other.state_dict().values()))
+    return all(
+        map(torch.equal, one.state_dict().values(), other.state_dict().values(), strict=True)
+    )
 
 
 @torch.no_grad()

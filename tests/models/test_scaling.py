@@ -95,7 +95,9 @@ def test_width_one_is_the_librarys_model(name, build):
     torch.manual_seed(3)
     theirs = build()
     assert repr(ours) == repr(theirs)
-    assert all(map(torch.equal, ours.state_dict().values(), theirs.state_dict().values()))
+    assert all(
+        map(torch.equal, ours.state_dict().values(), theirs.state_dict().values(), strict=True)
+    )
 
 
 class Tangled(nn.Module):
@@ -128,7 +130,9 @@ def test_the_users_couplings_hold_and_their_instance_is_untouched(width):
     assert scaled.grouped.out_channels == pytest.approx(64 * width, rel=0.2)
     assert scaled.out.out_features == 5 and (scaled.gain == 0.5).all()
     assert repr(model) == repr(before) and not model.training
-    assert all(map(torch.equal, model.state_dict().values(), before.state_dict().values()))
+    assert all(
+        map(torch.equal, model.state_dict().values(), before.state_dict().values(), strict=True)
+    )
 
 
 def test_a_trained_model_comes_back_fresh():

@@ -212,7 +212,7 @@ def test_training_is_bit_for_bit_the_same():
         return [*model.state_dict().values(), *grads, torch.get_rng_state()]
 
     tiny_elsewhere = tiny()
-    assert all(map(torch.equal, train(True), train(False)))
+    assert all(map(torch.equal, train(True), train(False), strict=True))
 
 
 def test_memory_does_not_grow_and_reset_keeps_a_history():

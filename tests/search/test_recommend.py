@@ -77,7 +77,9 @@ def test_the_callers_state_is_left_alone(colours):
     optuna.logging.get_verbosity()
     before, weights = state(), [tensor.clone() for tensor in model.state_dict().values()]
     run(colours, model)
-    assert state() == before and all(map(torch.equal, weights, model.state_dict().values()))
+    assert state() == before and all(
+        map(torch.equal, weights, model.state_dict().values(), strict=True)
+    )
 
 
 @pytest.mark.parametrize(("limit", "amount"), [("params", 9000), ("macs", 150_000)])

@@ -106,3 +106,12 @@ def test_with_no_weights_at_all_the_cause_is_named(colours, hub):
 
 def test_a_search_from_scratch_points_to_the_weights(colours):
     assert "Try --pretrained" in str(widthtune.recommend("test_resnet", colours, **BRIEF))
+
+
+def test_any_failure_in_the_hubs_client_is_put_down_to_fetching(monkeypatch):
+    def overflow(*_, **__):
+        raise OverflowError("timeout is too large")
+
+    monkeypatch.setattr("huggingface_hub.file_download._hf_hub_download_to_cache_dir", overflow)
+    with pytest.raises(WidthtuneError, match="can't be fetched: timeout is too large"):
+        widthtune.create_model("test_resnet", resolution=64, pretrained=True)

@@ -80,6 +80,17 @@ def test_only_layers_on_large_maps_are_fixed(name, fixed):
     assert {k.split(".")[0] for k, p in model.named_parameters() if not p.requires_grad} == fixed
 
 
+@pytest.mark.parametrize("name", ["mobilenetv3_small_100", "convnext_atto", "regnety_002"])
+def test_no_gradient_goes_back_through_the_fixed_layers(name):
+    model, example, tracked = timm.create_model(name), torch.zeros(2, 3, 64, 64), []
+    fine_tuning.fix_first_layers(model, example)
+    for part in model.modules():
+        if isinstance(part, nn.Conv2d) and not part.weight.requires_grad:
+            part.register_forward_hook(lambda _, given, output: tracked.append(output.grad_fn))
+    model(example)
+    assert tracked and not any(tracked)
+
+
 def test_a_network_that_keeps_its_maps_large_still_learns():
     model = nn.Sequential(*(nn.Conv2d(3, 3, 3, padding=1) for _ in range(8)))
     fine_tuning.fix_first_layers(model, torch.zeros(2, 3, 8, 8))

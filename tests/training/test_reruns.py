@@ -93,7 +93,7 @@ def test_a_run_of_format_1_is_resumed_on_its_own_hold_out(colours, monkeypatch, 
     resumed = widthtune.train(*job, epochs=3, out=out, progress=stop_once)
     assert steps == [1, 2, 3, 4, 5] and "hold-out is kept" in resumed.warnings[0]
     states = (widthtune.load(run.directory).model.state_dict() for run in (whole, resumed))
-    assert all(map(torch.equal, *(state.values() for state in states)))
+    assert all(map(torch.equal, *(state.values() for state in states), strict=True))
 
 
 @pytest.fixture

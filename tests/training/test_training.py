@@ -163,7 +163,7 @@ def test_resumed_training_ends_like_an_unbroken_one(colours, monkeypatch):
     monkeypatch.setattr(full, "CHECKPOINT_SECONDS", 0)
     with pytest.raises(KeyboardInterrupt):
         train("broken", progress=stop_once)
-    assert all(map(torch.equal, train("broken", progress=stop_once), train("whole")))
+    assert all(map(torch.equal, train("broken", progress=stop_once), train("whole"), strict=True))
     assert steps == list(range(1, 13))
 
 

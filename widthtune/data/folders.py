@@ -31,7 +31,7 @@ class _Folder:
 
     path: str
     images: list[str] = field(default_factory=list)
-    inside: list["_Folder"] = field(default_factory=list)
+    inside: list[_Folder] = field(default_factory=list)
 
     @property
     def name(self) -> str:
@@ -42,7 +42,7 @@ class _Folder:
         for folder in self.inside:
             yield from folder.walk()
 
-    def unwrapped(self, classes: Collection[str] = ()) -> "_Folder":
+    def unwrapped(self, classes: Collection[str] = ()) -> _Folder:
         """Step through folders that only hold another, as archives make them."""
         folder = self
         while len(folder.inside) == 1 and (inner := folder.inside[0]).inside:

@@ -29,7 +29,9 @@ def joined(items: Sequence[Item], rows: np.ndarray, alike: np.ndarray) -> np.nda
     """Each item's group, where those at `rows` that share a number in `alike` are one."""
     named = numbered([row if item.group is None else item.group for row, item in enumerate(items)])
     _, leaders, sets = np.unique(alike, return_index=True, return_inverse=True)
-    return connected(named.max() + 1, named[rows], named[rows[leaders[sets]]])[named]
+    own = named[rows]
+    first = leaders[sets]
+    return connected(named.max() + 1, own, own[first])[named]
 
 
 def eldest(items: Sequence[Item], groups: np.ndarray) -> np.ndarray:

@@ -34,7 +34,7 @@ class Split:
     rows: np.ndarray
     labels: np.ndarray  # N class numbers; for tags and numbers N × K float32, with NaN if unknown
 
-    def shuffled(self, most: int | None = None) -> "Split":
+    def shuffled(self, most: int | None = None) -> Split:
         order = np.random.default_rng(0).permutation(len(self.rows))[:most]
         return Split(self.rows[order], self.labels[order])
 

@@ -66,7 +66,8 @@ def _groups(count: int, pairs: np.ndarray, links: np.ndarray) -> np.ndarray:
     # A crowd is of many things. The frames of one video, or one object's copies, count once.
     things = connected(count, *pairs[:, links >= Link.PARTLY_PLAIN_COPY])
     crowded = np.bincount(crowds[np.unique(things, return_index=True)[1]]) > CROWD
-    needed = np.where(crowded[crowds[pairs[0]]], Link.COPY, Link.MOSTLY_PLAIN_COPY)
+    in_crowd = crowded.take(crowds).take(pairs[0])  # mypy takes minutes over nested indexes
+    needed = np.where(in_crowd, Link.COPY, Link.MOSTLY_PLAIN_COPY)
     return connected(count, *pairs[:, links >= needed])
 
 

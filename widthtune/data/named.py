@@ -97,7 +97,7 @@ def read_named(name: str, progress: Progress) -> Source:
         whole = (
             {item.label for item in source.train} == {item.label for item in source.val} != set()
         )
-    except (RuntimeError, WidthtuneError):
+    except RuntimeError, WidthtuneError:
         whole = False
     if not whole:
         raise WidthtuneError(f"{folder} is not a whole copy of {name}. Remove it, and run again.")

@@ -50,7 +50,7 @@ def hold_out_by_strata(
     if len(held := np.unique(labels[val[groups]])) == 1:  # a score compares images that differ
         others = np.unique(groups[(labels != held[0]) & ~barred[groups]])
         if len(others) > 2:
-            val[others[draw[others].argmin()]] = True
+            val[others[draw.take(others).argmin()]] = True
     return val
 
 

@@ -21,7 +21,7 @@ class Spread:
     std: float
 
     @classmethod
-    def of(cls, values: np.ndarray) -> "Spread":
+    def of(cls, values: np.ndarray) -> Spread:
         known = values[~np.isnan(values)].astype(float)
         figures = known.min(), known.max(), known.mean(), known.std()
         return cls(*(float(f"{figure:.7g}") for figure in figures))  # as many as float32 has

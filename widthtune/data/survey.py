@@ -24,7 +24,7 @@ class Survey:
     aspect: float  # width over height, of the input that suits them; 1 for a square
 
     @classmethod
-    def of_size(cls, size: Size, channels: int = 3) -> "Survey":
+    def of_size(cls, size: Size, channels: int = 3) -> Survey:
         """For images that all have one size."""
         shape = height_width(size)
         return cls(min(shape), shape, channels, default_aspect(np.array([aspect_of(size)])))
@@ -51,7 +51,7 @@ def survey_items(items: Sequence[Item], bands: bool = True) -> Survey:
             shapes.append(original_shape(item.load(), bands))
     heights, widths, channels = zip(*shapes or [(32, 32, 3)], strict=True)
     return Survey(
-        median_high(map(min, heights, widths)),
+        median_high(map(min, heights, widths, strict=True)),
         (median_high(heights), median_high(widths)),
         mode(3 if count == 1 else count for count in channels),
         default_aspect(np.divide(widths, heights)),

@@ -110,7 +110,7 @@ class Forecast:
         self._effects_of, self._covariance = effects, covariance[:count, :count]
         self._shown = short, covariance, float(np.mean(noise**2)) + (OWN_SPREAD / growth) ** 2
 
-    def surprised(self, run: Variant, surprise: float) -> "Forecast":
+    def surprised(self, run: Variant, surprise: float) -> Forecast:
         """With the errors that follow if this run falls short by so many standard deviations."""
         short, covariance, noise = self._shown
         own = short[self._rows[run]]

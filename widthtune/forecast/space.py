@@ -126,7 +126,7 @@ class Space:
     def depth(self, cut: str | None) -> float:
         return float("inf") if cut is None else len(self.cuts[cut])
 
-    def without(self, variants: Collection[Variant]) -> "Space":
+    def without(self, variants: Collection[Variant]) -> Space:
         kept, beyond = ([v for v in vs if v not in variants] for vs in (self.variants, self.beyond))
         return replace(self, variants=tuple(kept), beyond=tuple(beyond))
 

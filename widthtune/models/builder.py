@@ -4,6 +4,7 @@ import copy
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from numbers import Integral
+from traceback import walk_tb
 
 import torch
 from torch import Tensor, nn
@@ -38,6 +39,12 @@ def _apart() -> Iterator[None]:
         yield
 
 
+def _in_fetching(error: Exception) -> bool:
+    places = (frame.f_globals.get("__name__", "") for frame, _ in walk_tb(error.__traceback__))
+    in_hub = any(place.startswith(("huggingface_hub", "torch.hub")) for place in places)
+    return in_hub or isinstance(error, OSError) or "weights" in str(error)
+
+
 class Builder:
     """`channels` is what the data has; a model that can't be told keeps its own one or three."""
 
@@ -49,7 +56,7 @@ class Builder:
         self._scalers: dict[Size, Scaler] = {}
         self._narrow: dict[tuple[float, Size], nn.Module] = {}
 
-    def for_sizing(self) -> "Builder":
+    def for_sizing(self) -> Builder:
         """A library's model has the same shapes without its weights, which need not be fetched."""
         if self.pretrained and not self.family.own_code:
             return Builder(self.family, self.num_classes, self.channels)
@@ -171,7 +178,7 @@ class Builder:
             raise
         except Exception as error:
             sized = "resolution" in family.takes and resolution != family.resolution
-            if self.pretrained and (isinstance(error, OSError) or "weights" in str(error)):
+            if self.pretrained and _in_fetching(error):
                 raise WidthtuneError(
                     f"The weights of {family.name} can't be fetched: {first_line(error)}. Check "
                     "the network and the name."

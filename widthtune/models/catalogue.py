@@ -7,6 +7,7 @@ import copy
 import difflib
 import fnmatch
 import inspect
+from annotationlib import Format
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -214,7 +215,8 @@ def _from_instance(model: nn.Module) -> Family:
 
 
 def _from_factory(name: str, factory: Callable[..., nn.Module], by_name: bool) -> Family:
-    parameters = inspect.signature(factory).parameters
+    # Its annotations may name what is imported only for type checkers.
+    parameters = inspect.signature(factory, annotation_format=Format.STRING).parameters
     words = {
         ours: word for ours, words in _SPELLINGS.items() for word in words if word in parameters
     }
@@ -247,7 +249,7 @@ def _from_factory(name: str, factory: Callable[..., nn.Module], by_name: bool) -
 def code_digest(thing: Any) -> str:
     try:
         return digest(inspect.getsource(thing).encode(), Path(inspect.getfile(thing)))
-    except (OSError, TypeError):  # typed at a prompt
+    except OSError, TypeError:  # typed at a prompt
         return ""
 
 

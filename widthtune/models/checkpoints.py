@@ -112,7 +112,7 @@ def per_channel(name: str, values: Any, channels: int) -> tuple[float, ...]:
     try:
         found = np.array(values.split(",") if isinstance(values, str) else values, float)
         numbers = tuple(np.broadcast_to(found.ravel(), channels).tolist())
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         numbers = ()
     if not numbers or not all(isfinite(n) and (n > 0 or name == "mean") for n in numbers):
         raise WidthtuneError(

@@ -29,7 +29,7 @@ class ReceptiveField:
     down: tuple[int, int] | None = None
 
     @property
-    def sides(self) -> tuple["ReceptiveField", "ReceptiveField"]:
+    def sides(self) -> tuple[ReceptiveField, ReceptiveField]:
         """Along the height, and along the width."""
         across = ReceptiveField(self.smallest, self.largest)
         return ReceptiveField(*self.down) if self.down else across, across

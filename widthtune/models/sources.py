@@ -29,7 +29,7 @@ def _imports(file: Path) -> Iterator[tuple[int, list[str]]]:
     """The leading dots and the parts of each name imported, inside functions too."""
     try:
         tree = ast.parse(file.read_bytes())
-    except (SyntaxError, ValueError, OSError):
+    except SyntaxError, ValueError, OSError:
         return  # reported if the file is run
     for node in ast.walk(tree):
         match node:

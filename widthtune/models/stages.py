@@ -7,15 +7,13 @@ from dataclasses import dataclass, field
 from functools import partial
 from itertools import pairwise
 from math import prod
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.jit import ScriptModule
 
 from widthtune.flow import CONVOLUTIONS, LAYERS, call_name, evaluating, tensors
-
-Key = TypeVar("Key")
 
 MOST_STAGES_CUT = 2
 BLOCK_SHARES = (0.75, 0.5, 0.25)  # of the layers, in a network that has no stages
@@ -33,13 +31,13 @@ class Call:
     shape: tuple[int, ...] = ()  # of the output, if that is one tensor
     axis: int = 1  # the output's channels
     once: bool = True
-    inner: list["Call"] = field(default_factory=list)
+    inner: list[Call] = field(default_factory=list)
 
     @property
     def positions(self) -> int:
         return prod(self.shape[1:]) // self.shape[self.axis] if self.shape else 0
 
-    def walk(self) -> list["Call"]:
+    def walk(self) -> list[Call]:
         return [self, *(call for inner in self.inner for call in inner.walk())]
 
     def pool(self, output: Tensor) -> Tensor:
@@ -84,7 +82,9 @@ def record_calls(model: nn.Module, example: Tensor) -> Call:
 
 
 @contextmanager
-def pooled_outputs(model: nn.Module, ends: Mapping[Key, Call]) -> Iterator[dict[Key, list[Tensor]]]:
+def pooled_outputs[Key](
+    model: nn.Module, ends: Mapping[Key, Call]
+) -> Iterator[dict[Key, list[Tensor]]]:
     """Gathers, batch by batch, what a classifier after each of these calls would be given."""
     found: dict[Key, list[Tensor]] = {key: [] for key in ends}
 

@@ -19,7 +19,7 @@ class Variant:
         return {axis.name: getattr(self, axis.name) for axis in fields(Variant)}
 
     @property
-    def variant(self) -> "Variant":
+    def variant(self) -> Variant:
         """Without what a subclass adds, to compare or to use as a key."""
         return Variant(**self.axes())
 
@@ -42,6 +42,6 @@ class Variant:
         ending = f", cut after {self.cut}" if self.cut else ""
         return f"width {self.width:g} at {self.pixels}{ending}"
 
-    def name_beside(self, other: "Variant") -> str:
+    def name_beside(self, other: Variant) -> str:
         """With the model, if that differs."""
         return self.label if self.model == other.model else f"{self.model} with {self.label}"

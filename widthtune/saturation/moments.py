@@ -82,7 +82,7 @@ class Moments:
         index = np.flatnonzero(np.arange(len(rows)) < ends)
         return [rows.index_select(0, _beside(rows, index))], kept.tolist()
 
-    def merge(self, other: "Moments") -> None:
+    def merge(self, other: Moments) -> None:
         """Take in a copy of `other`, on the CPU."""
         waiting, sizes = other._shares()
         self.count += other.count

@@ -52,7 +52,7 @@ class Costs:
         model, example = self.network(variant), self.builder.example(variant.resolution)
         try:
             macs = count_macs(model, example)
-        except (RuntimeError, AssertionError, ValueError):
+        except RuntimeError, AssertionError, ValueError:
             if self.stand_in(variant) == variant:
                 raise
             model = self.builder.sample(variant)  # which runs, or says why not

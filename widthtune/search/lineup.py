@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import Any
 
 from widthtune.checks import MOST_LISTED
 from widthtune.errors import WidthtuneError
@@ -19,7 +19,6 @@ from widthtune.settings import Offer
 from widthtune.training.objective import ObjectiveJob
 from widthtune.training.task import Job
 
-T = TypeVar("T")
 Models = ModelLike | Sequence[ModelLike] | None
 
 # From 55 M to 4.5 G MACs at 224 px, all under the Apache licence. Each is among the most accurate
@@ -98,7 +97,7 @@ class Lineup:
     def first(self) -> Entry:
         return next(iter(self.entries.values()))
 
-    def each(self, work: Callable[[Entry], T]) -> dict[str, T]:
+    def each[T](self, work: Callable[[Entry], T]) -> dict[str, T]:
         done = {}
         for name, entry in [*self.entries.items()]:
             try:

@@ -131,7 +131,7 @@ class Recommendation:
         """Whether the advised size was never trained."""
         return not self.choice.trained
 
-    def holding(self, model: ModelLike) -> "Recommendation":
+    def holding(self, model: ModelLike) -> Recommendation:
         """Keep the model as it was passed; a Python object can't be saved with the rest."""
         object.__setattr__(self, "_model", model)
         return self
@@ -213,7 +213,7 @@ class Recommendation:
         write_json(user_path(path), self.to_dict())
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str]) -> "Recommendation":
+    def load(cls, path: str | os.PathLike[str]) -> Recommendation:
         """From a search's folder, or a file that `save` wrote."""
         path = user_path(path)
         if path.is_dir() and not (path / RESULT).exists():

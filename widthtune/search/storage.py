@@ -61,7 +61,7 @@ class Storage:
             return
         try:
             make_url(self.url)
-        except (ArgumentError, ValueError):  # these quote the text that they could not parse
+        except ArgumentError, ValueError:  # these quote the text that they could not parse
             readable = False
         else:
             # What follows an @ would be taken for the host's name, and sent to the name server.

@@ -4,7 +4,7 @@ import csv
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal, TypeVar
+from typing import Literal
 
 import numpy as np
 from timm.utils import natural_key
@@ -15,7 +15,6 @@ from widthtune.files import user_path
 from widthtune.models.checkpoints import some
 from widthtune.shapes import Size
 
-T = TypeVar("T")
 Origin = Literal["given", "saved", "assumed"]
 Classes = str | os.PathLike[str] | Sequence[str]
 NATURAL = "natural"
@@ -32,7 +31,7 @@ class Feeding:
     origins: dict[str, Origin]
 
 
-def settle(given: T | None, saved: T | None, assumed: T) -> tuple[T, Origin]:
+def settle[T](given: T | None, saved: T | None, assumed: T) -> tuple[T, Origin]:
     """The user's word comes before the checkpoint's, and that before ours."""
     if given is not None:
         return given, "given"

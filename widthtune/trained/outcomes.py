@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -17,11 +17,10 @@ from widthtune.training import saved
 from widthtune.training.metrics import Score
 
 Z = 1.96
-Outcome = TypeVar("Outcome", bound=Any)  # of one image, with its `file`, `name` and `trained_on`
 
 
 @dataclass(frozen=True, repr=False)
-class Scored(ABC, Generic[Outcome]):
+class Scored[Outcome: Any](ABC):
     """Every figure follows from `outcomes`, of which there is one for each image."""
 
     trained: saved.Trained

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import islice
 from math import prod
-from typing import TypeVar
 
 import numpy as np
 import torch
@@ -19,9 +18,6 @@ from widthtune.training import saved
 from widthtune.training.hardware import lay_out, pick_device
 from widthtune.training.memory import enough_memory
 from widthtune.training.targets import Target
-
-T = TypeVar("T")
-U = TypeVar("U")
 
 # Pixels in a batch. A CPU is fastest while the activations stay in its cache.
 CPU_PIXELS, GPU_PIXELS, MOST_IMAGES = 2**18, 2**22, 256
@@ -60,7 +56,7 @@ def likeliest(row: np.ndarray, classes: Sequence[str]) -> tuple[str, float]:
     return classes[int(row.argmax())], float(row.max())
 
 
-def in_batches(read: Callable[[T], U], things: Iterable[T], size: int) -> Iterator[list[U]]:
+def in_batches[T, U](read: Callable[[T], U], things: Iterable[T], size: int) -> Iterator[list[U]]:
     """`read` of each thing, in order. Threads keep one batch ahead of the caller, and no more."""
     threads, remaining = min(torch.get_num_threads(), os.cpu_count() or 1), iter(things)
     chunks = iter(lambda: list(islice(remaining, size)), [])

@@ -9,7 +9,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from widthtune.data.images import Images, Split
 from widthtune.models.classifier import output_layer
-from widthtune.models.stages import record_calls
+from widthtune.models.stages import Call, record_calls
 from widthtune.training.loop import Trainer
 
 FITTED_IMAGES = (1024, 10, 8192)  # at least, for each class, and at most
@@ -98,9 +98,16 @@ def fix_first_layers(model: nn.Module, example: Tensor) -> None:
     """Stop training the layers that work on large maps. They find edges and colours, which serve
     any images, and their backward pass is a fifth of a step."""
     root, pixels = record_calls(model, example), example[0, 0].numel()
-    for call in root.walk()[1:]:
-        if not call.inner:
-            small = call.positions > 1 and call.positions * FIXED_STRIDE**2 < pixels
-            if small or call.stop > MOST_FIXED * root.stop:
-                return
-            model.get_submodule(call.name).requires_grad_(False)
+
+    def is_fixed(call: Call) -> bool:
+        small = call.positions > 1 and call.positions * FIXED_STRIDE**2 < pixels
+        return not small and call.stop <= MOST_FIXED * root.stop
+
+    def fix(call: Call) -> bool:
+        """A block's own weights, such as a layer scale, are fixed if all that it calls is."""
+        fixed = all(map(fix, call.inner)) if call.inner else is_fixed(call)
+        for weight in model.get_submodule(call.name).parameters(recurse=False) if fixed else ():
+            weight.requires_grad_(False)
+        return fixed
+
+    fix(root)

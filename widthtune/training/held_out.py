@@ -13,7 +13,7 @@ class HeldOut:
     fingerprints: tuple[str, ...]  # of their content, in hexadecimal
 
     @classmethod
-    def of(cls, source: Source, images: Images, format_1: bool) -> "HeldOut":
+    def of(cls, source: Source, images: Images, format_1: bool) -> HeldOut:
         """`images` were prepared from all of `source`, not from a sample."""
         plan, rows = plan_sides(source, None, format_1), images.val.rows
         return cls(

@@ -74,7 +74,7 @@ def _unpickled(content: bytes) -> Objective:
 def _checked(returned: Any) -> float:
     try:
         score = float(returned.detach() if isinstance(returned, torch.Tensor) else returned)
-    except (TypeError, ValueError, RuntimeError):
+    except TypeError, ValueError, RuntimeError:
         raise WidthtuneError(
             f"The objective returned {returned!r}. Return one number, for which higher is better."
         ) from None

@@ -21,7 +21,7 @@ class Reference:
     tolerance: Tensor
 
     @classmethod
-    def of(cls, model: nn.Module, shape: tuple[int, ...]) -> "Reference":
+    def of(cls, model: nn.Module, shape: tuple[int, ...]) -> Reference:
         """The input is blotches and noise, so that none of the user's images is given away."""
         with seeded(0, _CPU):
             blotches = functional.interpolate(torch.randn(*shape[:2], 4, 4), shape[2:])

@@ -111,7 +111,7 @@ def _numbers(module: nn.Module) -> dict[str, Any]:
 
 
 def _like(old: Any, new: Any) -> Any:
-    return type(old)(map(_like, old, new)) if type(old) in (tuple, list) else new
+    return type(old)(map(_like, old, new, strict=False)) if type(old) in (tuple, list) else new
 
 
 def save(trained: Trained, model: nn.Module, fingerprints: np.ndarray, held: HeldOut) -> None:

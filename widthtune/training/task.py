@@ -93,7 +93,7 @@ class Job:
     def _family(model: ModelLike, pretrained: bool) -> Family:
         return find_family(model, pretrained)
 
-    def for_model(self, model: ModelLike, name: str | None = None) -> "Job":
+    def for_model(self, model: ModelLike, name: str | None = None) -> Job:
         """Another model on the same data."""
         job, family = copy.copy(self), self._family(model, self.task.pretrained)
         job.family = family = replace(family, name=name or family.name)

@@ -121,7 +121,7 @@ class Trial:
         return size | profile_figures(self.profile) | record
 
     @classmethod
-    def from_dict(cls, record: dict[str, Any], model: str = "") -> "Trial":
+    def from_dict(cls, record: dict[str, Any], model: str = "") -> Trial:
         """`model` is for a record from when a search had only one, and so did not name it."""
         record = record | {"run": {"model": model} | record.get("run", {})}
         profile = record.get("profile", {}) | {"layers": record.get("layers")}

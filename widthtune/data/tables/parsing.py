@@ -8,7 +8,6 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice, zip_longest
-from typing import TypeVar
 
 from widthtune.data.listing import is_image, last_part
 from widthtune.data.tables.finder import Finder
@@ -19,7 +18,6 @@ _SEPARATORS = "\t;,| "
 _FILE_HEADING = re.compile(r"file|image|img|path|photo|picture", re.IGNORECASE)
 _SAMPLE = 200
 
-T = TypeVar("T")
 Row = tuple[int, tuple[str, ...]]  # with its line number
 _Find = Callable[[str], list[str]]
 
@@ -76,7 +74,7 @@ def _rows(text: str, separator: str) -> Iterator[Row]:
             yield reader.line_num, cells
 
 
-def _spread(rows: list[T]) -> list[T]:
+def _spread[T](rows: list[T]) -> list[T]:
     """The first rows too, as evenly spaced ones may all be of one kind."""
     return rows[:_SAMPLE] + rows[_SAMPLE :: len(rows) // _SAMPLE + 1]
 

@@ -44,7 +44,7 @@ class Points:
     steps: np.ndarray
 
     @classmethod
-    def of(cls, spaces: Spaces, variants: Sequence[Variant], steps: Sequence[int]) -> "Points":
+    def of(cls, spaces: Spaces, variants: Sequence[Variant], steps: Sequence[int]) -> Points:
         names = {name: number for number, name in enumerate(spaces)}
         rows = [
             (

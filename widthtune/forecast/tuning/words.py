@@ -13,21 +13,21 @@ if TYPE_CHECKING:
     from widthtune.forecast.tuning.race import Race
 
 
-def scored(race: "Race", variant: Variant) -> str:
+def scored(race: Race, variant: Variant) -> str:
     if not (seen := race.evidence.best_run(variant)):
         return ""
     how = f"after {seen.steps} steps" if seen.steps else "with frozen features"
     return f" It scored {race.space.metric.text(seen.accuracy)} {how}."
 
 
-def _against(race: "Race", variant: Variant) -> str:
+def _against(race: Race, variant: Variant) -> str:
     points = race.difference(variant, race.choice()).expected
     if abs(points) < 0.05:
         return "should end level with it."
     return f"should end {abs(points):.1f} points {'higher' if points > 0 else 'lower'}."
 
 
-def original(race: "Race") -> str:
+def original(race: Race) -> str:
     own = race.evidence.original
     assert own
     guessed = " That is the resolution at which it does best." * (len(race.space.originals) > 1)
@@ -35,7 +35,7 @@ def original(race: "Race") -> str:
     return f"Your model scores {score} in validation, at {own.variant.pixels}.{guessed}"
 
 
-def explain(race: "Race") -> list[str]:
+def explain(race: Race) -> list[str]:
     if not race.errors:
         return [NO_EVIDENCE]
     choice = race.choice()
@@ -50,7 +50,7 @@ def explain(race: "Race") -> list[str]:
     return sentences + _sizes(race, choice) + _rate(race, choice)
 
 
-def _sizes(race: "Race", choice: Variant) -> list[str]:
+def _sizes(race: Race, choice: Variant) -> list[str]:
     own, sentences = [v for v in race.fitting if v.model == choice.model], []
     frozen = {seen.variant: seen.accuracy for seen in race.evidence.seen if not seen.steps}
     line = [v for v in frozen if replace(v, resolution=choice.resolution) == choice]
@@ -72,7 +72,7 @@ def _sizes(race: "Race", choice: Variant) -> list[str]:
     return sentences
 
 
-def _rate(race: "Race", choice: Variant) -> list[str]:
+def _rate(race: Race, choice: Variant) -> list[str]:
     space, lower = race.spaces[choice.model], race.lr(choice.model)
     derived, found = space.rate(choice, space.lr), lower and space.rate(choice, lower)
     if found:
@@ -80,7 +80,7 @@ def _rate(race: "Race", choice: Variant) -> list[str]:
     return [f"It is fine-tuned at a rate of {derived:.2g}, which suits the size of its weights."]
 
 
-def assess(race: "Race", finished: bool, budget_used: float) -> Assessment:
+def assess(race: Race, finished: bool, budget_used: float) -> Assessment:
     choice, evidence, space = race.choice(), race.evidence, race.space
     grave = [] if finished else [confidence.unfinished(choice in race.trained)]
     mild = confidence.failures(race.trials)
