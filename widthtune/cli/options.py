@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from widthtune.settings import Function, Settings
+from widthtune.settings import Settings
 
 MODEL_HELP = "A timm name, torchvision/NAME, or file.py:factory."
 DATA_HELP = (
@@ -49,7 +49,7 @@ def _flag(setting: Field[Any]) -> inspect.Parameter:
     )
 
 
-def flags(
+def flags[Function: Callable[..., Any]](
     *records: type[Settings], without: tuple[str, ...] = ()
 ) -> Callable[[Function], Function]:
     """Turn a command's `**keywords` into a flag for each of the records' fields."""

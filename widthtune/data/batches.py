@@ -28,7 +28,8 @@ class Batches:
         elif prod(shape) < images.pixels.size and prod(shape) <= MOST_RESIZED_BYTES:
             resized = torch.empty(shape, dtype=torch.uint8)
             for rows in np.array_split(np.arange(count), 1 + count // 256):
-                resized[rows] = preprocess.resize(images.read(rows)).permute(0, 2, 3, 1)
+                part = preprocess.resize(images.read(rows))
+                resized[torch.from_numpy(rows)] = part.permute(0, 2, 3, 1)
             self._resized = resized
 
     def _bytes(self, rows: np.ndarray) -> Tensor:

@@ -63,7 +63,7 @@ class Images:
         if self.pixels.size <= GPU_SHARE * torch.cuda.mem_get_info(device)[0]:
             held = torch.empty(self.pixels.shape, dtype=torch.uint8, device=device)
             for rows in np.array_split(np.arange(len(held)), 1 + held.numel() // _SENT_BYTES):
-                held[rows] = torch.from_numpy(self.read(rows)).to(device)
+                held[torch.from_numpy(rows)] = torch.from_numpy(self.read(rows)).to(device)
             self._held[device] = held
         return self._held.get(device)
 

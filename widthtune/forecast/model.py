@@ -58,7 +58,7 @@ class Forecast:
         the one for resolution, each doubling brings half of what the last did.
         """
         prior, constants, runs = self.prior, self.constants, self.evidence.runs
-        effects = [
+        effects: list[tuple[np.ndarray, float]] = [
             (
                 np.array([2 * prior.tried[0] / v.side for v in variants]),
                 constants.step_spread,

@@ -198,7 +198,9 @@ class Examples:
         """The bytes of some images of any class, from outside validation where there are any."""
         names = set(self.held.files if self.held and not self.source.val else ())
         items = [item for item in self.source.train if item.name not in names] or self.source.train
-        chosen = [items[row] for row in np.random.default_rng(0).permutation(len(items))[:most]]
+        chosen = [
+            items[row] for row in np.random.default_rng(0).permutation(len(items))[:most].tolist()
+        ]
         before = len(self.skipped)
         batches = self._read(chosen, 32, "Reading images")
         if not (pixels := [picture.pixels for batch in batches for _, picture in batch]):
