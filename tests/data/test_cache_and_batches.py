@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from widthtune.data import cache, decoding
-from widthtune.data.batches import Batches, Preprocess, Resize, _augment
+from widthtune.data.batches import Batches, Preprocess, _augment
 from widthtune.data.images import prepare
 from widthtune.data.opening import open_source
 
@@ -93,13 +93,3 @@ def test_a_damaged_entry_is_made_again(tmp_path, suffix, damage):
     path = next(cache.home().rglob(f"*.{suffix}"))
     path.write_bytes(damage(path.read_bytes()))
     assert np.array_equal(prepare(open_source(root), 32).pixels, expected)
-
-
-@pytest.mark.parametrize("interpolation", ["bilinear", "bicubic"])
-@pytest.mark.parametrize("size", [(8, 12), (31, 47), (40, 60), (56, 84)])
-def test_resizing_by_products_gives_torchs_bytes(interpolation, size):
-    pixels = np.random.default_rng(0).integers(0, 256, (4, 40, 60, 3), np.uint8)
-    preprocess = Preprocess(size, (40, 60), "crop", (0,) * 3, (1,) * 3, 3, None, interpolation)
-    ours = Resize((40, 60), preprocess, torch.device("cpu"))(torch.from_numpy(pixels))
-    apart = (ours.int() - preprocess.resize(pixels).int()).abs()
-    assert apart.max() <= 2 and apart.float().mean() < 0.02

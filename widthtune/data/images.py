@@ -3,11 +3,9 @@
 import hashlib
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from widthtune.data import cache
 from widthtune.data.decoding import Decoded, array_range, decode_all
@@ -25,8 +23,6 @@ from widthtune.shapes import Size, height_width, same_shape
 
 MOST_UNREADABLE = 0.2
 FEW_UNREADABLE = 10
-GPU_SHARE = 0.25  # of its free memory, that the images may take
-_SENT_BYTES = 2**26
 
 
 @dataclass(frozen=True)
@@ -51,21 +47,9 @@ class Images:
     summary: Summary
     fingerprints: np.ndarray  # uint64, of each row's content at any resolution and fit
     value_range: ValueRange | None
-    _held: dict[torch.device, Tensor] = field(default_factory=dict, init=False, repr=False)
 
     def read(self, rows: np.ndarray) -> np.ndarray:
         return cache.read_rows(self.pixels, rows)
-
-    def held_on(self, device: torch.device) -> Tensor | None:
-        """All the pixels on a GPU that has room, where they stay from one run to the next."""
-        if device.type != "cuda" or device in self._held:
-            return self._held.get(device)
-        if self.pixels.size <= GPU_SHARE * torch.cuda.mem_get_info(device)[0]:
-            held = torch.empty(self.pixels.shape, dtype=torch.uint8, device=device)
-            for rows in np.array_split(np.arange(len(held)), 1 + held.numel() // _SENT_BYTES):
-                held[torch.from_numpy(rows)] = torch.from_numpy(self.read(rows)).to(device)
-            self._held[device] = held
-        return self._held.get(device)
 
     def preprocess(
         self, resolution: Size, mean: tuple[float, ...], std: tuple[float, ...], channels: int

@@ -15,7 +15,6 @@ from widthtune.data.ranges import BYTES, UNIT, ValueRange
 from widthtune.errors import WidthtuneError
 from widthtune.settings import Fit
 from widthtune.shapes import Size, compact, height_width
-from widthtune.transfer import constant
 
 
 @dataclass(frozen=True)
@@ -70,7 +69,8 @@ class Preprocess:
         width = self.input[1]
         # Whole rows at a time: broadcasting over three interleaved channels does not vectorise.
         mean, std = (
-            constant(values * width, batch.device) * 255 for values in (self.mean, self.std)
+            torch.tensor(values, device=batch.device).repeat(width) * 255
+            for values in (self.mean, self.std)
         )
         rows = batch.permute(0, 2, 3, 1).flatten(2).float().sub_(mean).div_(std)
         batch = rows.unflatten(2, (width, -1)).permute(0, 3, 1, 2)

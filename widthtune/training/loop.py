@@ -18,7 +18,6 @@ from widthtune.training.hardware import fast_bfloat16, lay_out, safe_narrow_laye
 from widthtune.training.memory import check_memory
 from widthtune.training.metrics import Score
 from widthtune.training.recipe import NORM_MOMENTUM, Recipe, has_depthwise
-from widthtune.training.replay import Replayed, Step, replayable
 from widthtune.training.targets import target_for
 
 PROFILE_IMAGES = 2048
@@ -61,31 +60,25 @@ class Trainer:
         if self.device.type == "cpu":
             check_memory(self.model, self.example(), recipe.batch_size)
         self.model.train()
-        # A replayed step reads its rate from the device. A checkpoint may come from another one.
-        replayed = self.device.type == "cuda" and replayable(self.model)
-        step: Step = Replayed(self._learn) if replayed else self._learn
-        group, rate = self.optimizer.param_groups[0], torch.zeros((), device=self.device)
-        group["capturable"] = replayed
         with safe_narrow_layers(self.model):
             for batch, labels in self.batches.augmented(
                 recipe.batch_size, self.seed, steps, recipe.shift, recipe.flip
             ):
-                now = recipe.rate(self.step)
-                group["lr"] = rate.fill_(now) if replayed else now
-                self.step, self.loss = self.step + 1, step(batch, labels)
-                # Reading the loss makes a GPU wait, so it is done now and then.
-                if self.step % _CHECK_EVERY == 0 and not self.loss.isfinite():
-                    raise Diverged
+                self._learn(batch, labels)
                 after_step()
 
-    def _learn(self, batch: Tensor, labels: Tensor) -> Tensor:
+    def _learn(self, batch: Tensor, labels: Tensor) -> None:
+        self.optimizer.param_groups[0]["lr"] = self.recipe.rate(self.step)
         with self._kernels():
             logits = self._logits(batch)
         loss = self.target.loss(logits, labels)
         loss.backward()
         self.optimizer.step()
         self.optimizer.zero_grad()
-        return loss.detach()
+        self.step, self.loss = self.step + 1, loss.detach()
+        # Reading the loss makes a GPU wait, so it is done now and then.
+        if self.step % _CHECK_EVERY == 0 and not loss.isfinite():
+            raise Diverged
 
     @torch.no_grad()
     def predictions(self, split: Split, check: bool = False) -> np.ndarray:

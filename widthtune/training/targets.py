@@ -22,7 +22,6 @@ from widthtune.training import metrics
 from widthtune.training.metrics import Score
 from widthtune.training.recipe import LABEL_SMOOTHING
 from widthtune.training.ridge import Linear, fit_classes, fit_outputs
-from widthtune.transfer import constant
 
 _RAREST = 1e-3
 _TAG_SCALES = (0.25, 0.5, 1, 2, 4)
@@ -107,12 +106,12 @@ class Numbers:
         return _mean_of_known((logits - self._standard(labels).nan_to_num()) ** 2, labels)
 
     def _standard(self, labels: Tensor) -> Tensor:
-        std = constant(tuple(std or 1 for std in self.std), labels.device)
-        return (labels - constant(self.mean, labels.device)) / std
+        std = labels.new_tensor([std or 1 for std in self.std])
+        return (labels - labels.new_tensor(self.mean)) / std
 
     def predict(self, logits: Tensor) -> Tensor:
         """In the user's units."""
-        return logits * constant(self.std, logits.device) + constant(self.mean, logits.device)
+        return logits * logits.new_tensor(self.std) + logits.new_tensor(self.mean)
 
     answers = predict
 
