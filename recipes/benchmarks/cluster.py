@@ -1,14 +1,15 @@
 """python recipes/benchmarks/cluster.py
 
-A sweep of short runs on a `dask scheduler` with one `dask worker`, with two, and with two of which
-one is killed in mid-trial; each worker has one core. Writes reports/cluster.csv.
+A fine-tuning search over five models, on TrashNet under 150 M MACs, on a `dask scheduler` with one
+`dask worker` and with two. Each worker has one core. The images are already decoded, and the weights
+downloaded. `trials_seconds` runs from the start of the first trial to the end of the last. Writes
+reports/cluster.csv.
 """
 
 import os
 import subprocess
 import sys
 import tempfile
-import threading
 import time
 from contextlib import ExitStack
 
@@ -16,16 +17,17 @@ from distributed import Client
 
 import widthtune
 from widthtune.data.images import prepare
+from widthtune.data.named import data_home
 from widthtune.data.opening import open_source
-from widthtune.training.recipe import SAMPLE
 
 from machine import REPORTS, append_row, processor
+from tuning_sweep import GRID
 
 PRIVATE = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
-GRID = {"widths": [0.125, 0.1875, 0.25], "resolutions": [32, 48, 64], "cuts": "none", "sweep": True}
+DATA, OPTIONS = data_home() / "trashnet", {"pretrained": True, "max_macs": "150M"}
 
 
-def sweep(workers, kill):
+def search(workers):
     with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
 
         def dask(*arguments):
@@ -46,45 +48,38 @@ def sweep(workers, kill):
             return child
 
         dask("scheduler", "--port", "0")
-        children = [
+        for _ in range(workers):
             dask("worker", "--nthreads", "1", "--no-nanny", "--memory-limit", "0")
-            for _ in range(workers)
-        ]
         client = stack.enter_context(Client(scheduler_file=f"{folder}/at", timeout=60))
         client.wait_for_workers(workers)
         client.run(lambda: widthtune.recommend and None)  # a standing cluster has imported torch
-        killer = threading.Timer(3, children[-1].kill)
+        start, marks = time.perf_counter(), []
 
-        def on_trial(trial):
-            if kill and not killer.ident:
-                killer.start()
+        def mark(label="Searching", *_):
+            marks.extend([time.perf_counter()] * label.startswith("Searching"))
 
-        start = time.perf_counter()
+        hooks = {"progress": mark, "on_trial": lambda trial: mark()}
         result = widthtune.recommend(
-            "resnet18", "cifar10", **GRID, executor=client, out=f"{folder}/out", on_trial=on_trial
+            [*GRID], DATA, **OPTIONS, **hooks, executor=client, out=f"{folder}/out"
         )
-        return result, time.perf_counter() - start
+        return result, time.perf_counter() - start, marks[-1] - marks[0]
 
 
 def main():
     (rows := REPORTS / "cluster.csv").unlink(missing_ok=True)
-    prepare(open_source("cifar10"), 64, most=SAMPLE)
-    runs = {case: sweep(*case) for case in ((1, False), (2, False), (2, True))}
-    alone, baseline = runs[1, False]
-    for (workers, kill), (result, seconds) in runs.items():
-        same = [(t.run, t.accuracy) for t in result.trials] == [
-            (t.run, t.accuracy) for t in alone.trials
-        ]
-        row = {"workers": workers, "one_killed": kill, "trials": len(result.trials)}
-        row |= {"seconds": round(seconds), "speedup": round(baseline / seconds, 2)}
-        append_row(
-            rows,
-            row
-            | {
-                "same_trials_and_advice": same and result.reasons == alone.reasons,
-                "processor": processor(),
-            },
-        )
+    prepare(open_source(DATA), 224)
+    runs = {workers: search(workers) for workers in (1, 2)}
+    alone, *baselines = runs[1]
+    for workers, (result, seconds, trials) in runs.items():
+        scores = ([(t.run, t.score) for t in each.trials] for each in (result, alone))
+        row = {"workers": workers, "trials": len(result.trials), "seconds": round(seconds)}
+        row |= {"speedup": round(baselines[0] / seconds, 2), "trials_seconds": round(trials)}
+        row |= {"trials_speedup": round(baselines[1] / trials, 2)}
+        row |= {
+            "same_trials_and_advice": next(scores) == next(scores)
+            and result.choice.variant == alone.choice.variant
+        }
+        append_row(rows, row | {"processor": processor()})
 
 
 if __name__ == "__main__":

@@ -44,13 +44,14 @@ CALLS = {
     ),
     "evaluate": ("evaluate model --html page.html", "evaluate('model').save_html('page.html')"),
     "predict": ("predict model ../photos --csv", "predict('model', '../photos')"),
-    "export": ("export model --onnx model.onnx", "export('model', 'model.onnx')"),
+    "export": ("export model --onnx model.onnx", "export('model', 'again.onnx')"),
     "load": (None, "load('model')"),
     "create_model": (None, "create_model({network}, 0.5)"),
     "narrow": (None, "narrow(create_model({network}), 0.5, torch.randn(384, 3, 96, 96))"),
     "sizing": (None, SIZING),
     "sizing ResNet50": (None, SIZING.replace("{network}", "'resnet50'")),
 }
+AT_THE_USUAL_SIZE = "recommend", "train, one epoch", "sizing ResNet50"  # only, in Python
 PYTHON = """
 import contextlib, sys, time, torch
 from widthtune import *
@@ -85,9 +86,9 @@ def main(scale):
             if command:
                 _, seconds, peak = run(Path(scratch, "a"), "-m", "widthtune", *shlex.split(command))
                 row["command_seconds"], peaks = round(seconds, 1), [peak]
-            if call and (scale == 1 or "ResNet50" not in what):
+            if call and (scale == 1 or what not in AT_THE_USUAL_SIZE):
                 call = call.format(network=repr(NETWORKS[scale]))
-                output, _, peak = run(Path(scratch, "b"), "-c", PYTHON, call)
+                output, _, peak = run(Path(scratch, "b" if scale == 1 else "a"), "-c", PYTHON, call)
                 row["python_seconds"], peaks = round(float(output), 1), [*peaks, peak]
             if peaks:
                 row |= {"peak_gb": round(max(peaks), 2), "processor": processor()}

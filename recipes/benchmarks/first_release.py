@@ -4,16 +4,20 @@ Today's code against release 0.1.0, taken from git, each in a process of its own
 `pip install charset-normalizer`.
 
 `steps`: fine-tunes two depthwise networks on TrashNet for 415 steps of 32, with every fourth image
-held out. The old release gets the rate that suits each model. A step's time is in CPU seconds on
-one thread: that which a twentieth of the steps beat, since a shared processor only ever slows them.
-`command`: the default search on Imagenette from a cold cache, by the wall clock, the best of three
-turns each. Rows go to reports/first_release.csv.
+held out. The old release gets the rate that suits each model. Both run at once on one core, so that
+whatever else slows the processor slows both. A step's time is the median, in CPU seconds, while
+both are training. `command`: the default search on Imagenette from a cold cache, by the wall clock,
+so keep the machine quiet. Today's runs before and after the old one, and counts at its mean. Rows
+go to reports/first_release.csv.
 """
 
 import json
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
 
 from widthtune.data.named import data_home
 
@@ -21,14 +25,15 @@ from machine import REPORTS, append_row, first_release, processor, python
 
 MODELS = [("mobilenetv3_small_100", 128, 0.0005), ("efficientnet_b0", 64, 0.002)]
 FINE_TUNE = """
-import json, sys, time, numpy, widthtune
+import json, os, sys, time, widthtune
+os.sched_setaffinity(0, [0])
 model, side, rate, data = json.loads(sys.argv[1])
 ticks = []
 def tick(label, *_):
-    ticks.extend([time.process_time()] * label.startswith("Training"))
+    ticks.extend([(time.time(), time.process_time())] * label.startswith("Training"))
 options = {"pretrained": True, "epochs": 7, "batch_size": 32, "lr": rate, "progress": tick}
 trained = widthtune.train(model, data, 1, side, **options)
-print(json.dumps([numpy.quantile(numpy.diff(ticks), 0.05), trained.accuracy]))
+print(json.dumps([ticks, trained.accuracy]))
 """
 ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(1 << 30), "MALLOC_TRIM_THRESHOLD_": str((1 << 31) - 1)}
 
@@ -54,7 +59,14 @@ def steps(old):
         return json.loads(python(code, "-c", FINE_TUNE, given, OMP_NUM_THREADS="1", **ALLOCATOR))
 
     for model, side, rate in MODELS:
-        figures = fine_tune(old, model, side, rate), fine_tune(REPORTS.parent, model, side, None)
+        with ThreadPoolExecutor(2) as pool:
+            cases = (old, model, side, rate), (REPORTS.parent, model, side, None)
+            runs = list(pool.map(lambda case: fine_tune(*case), cases))
+        begin, end = max(ticks[0][0] for ticks, _ in runs), min(ticks[-1][0] for ticks, _ in runs)
+        figures = (
+            (np.median(np.diff([cpu for now, cpu in ticks if begin <= now <= end])), accuracy)
+            for ticks, accuracy in runs
+        )
         note(f"a step of {model} at {side} px", *figures)
 
 
@@ -64,12 +76,9 @@ def command(old):
         python(code, "-m", "widthtune", "recommend", "--model", "resnet18", "--data", "imagenette")
         return time.perf_counter() - start
 
-    turns = [(seconds(old), seconds(REPORTS.parent)) for _ in range(3)]
-    print(turns)
-    note(
-        "the default search on Imagenette",
-        *((min(each), None) for each in zip(*turns, strict=True)),
-    )
+    before, theirs, after = map(seconds, (REPORTS.parent, old, REPORTS.parent))
+    print(before, theirs, after)
+    note("the default search on Imagenette", (theirs, None), ((before + after) / 2, None))
 
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@ one, and how far the default is from the exact figure. All times are CPU time on
 difference between two timings of a step is noisier than the cost itself, so the time inside each
 tracker's hooks is timed directly, and includes reading the clock. Both trackers watch the same
 training. The default one comes first, so it finds no output fetched for it. Adds a row to
-reports/tracker_cost.csv for each case that has none.
+reports/tracker_cost.csv for each case that has none from this processor.
 """
 
 import time
@@ -81,7 +81,8 @@ if __name__ == "__main__":
     keep_freed_memory()
     torch.set_num_threads(1)
     rows, images = REPORTS / "tracker_cost.csv", prepare(open_source("imagenette"), 128)
-    done = {(row["model"], int(row["resolution"])) for row in read_rows(rows)}
+    here = (row for row in read_rows(rows) if row["processor"] == processor())
+    done = {(row["model"], int(row["resolution"])) for row in here}
     for name, width, side, batch in CASES:
         if (name, side) not in done:
             append_row(rows, measure(images, name, width, side, batch))

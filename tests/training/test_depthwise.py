@@ -41,6 +41,15 @@ def test_other_depthwise_layers_are_left_to_torch(options):
     assert "Depthwise" not in output.grad_fn.name()
 
 
+@pytest.mark.parametrize("sides", [(1, 1), (3, 5), (9, 9)])
+@pytest.mark.parametrize("layout", [torch.channels_last, torch.contiguous_format])
+def test_pointwise_layers_give_torchs_own_values_in_the_same_layout(sides, layout):
+    layer, x = nn.Conv2d(6, 4, 1).double(), torch.randn(3, 6, *sides).double()
+    ours, theirs = (gradients(layer, x.contiguous(memory_format=layout), f) for f in (True, False))
+    torch.testing.assert_close(ours, theirs)
+    assert ours[0].is_contiguous(memory_format=layout)
+
+
 def test_a_network_with_squeeze_excite_and_its_own_padding_learns_alike():
     torch.manual_seed(0)
     model, x = (

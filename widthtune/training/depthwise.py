@@ -16,6 +16,7 @@ from torch.overrides import TorchFunctionMode
 
 Pair = tuple[int, int]
 _FAST_KERNEL = 3
+_SMALL_MAP = 64  # positions
 
 
 def _input_gradient(gradient: Tensor, x: Tensor, weight: Tensor, stride: Pair, pad: Pair) -> Tensor:
@@ -65,6 +66,12 @@ class _Depthwise(torch.autograd.Function):
         )
 
 
+def _is_small(x: Tensor) -> bool:
+    """In float32, a 1 × 1 convolution of such maps is faster as a plain matrix product."""
+    last = x.ndim == 4 and x.shape[1] > 1 and x.is_contiguous(memory_format=torch.channels_last)
+    return last and x.shape[2] * x.shape[3] <= _SMALL_MAP and not torch.is_autocast_enabled("cpu")
+
+
 def _convolve(
     input: Tensor,
     weight: Tensor,
@@ -85,6 +92,10 @@ def _convolve(
         and all(pad < side for pad, side in zip(pair(padding), weight.shape[2:], strict=True))
     ):
         return _Depthwise.apply(input, weight, bias, pair(stride), pair(padding))
+    pointwise = groups == 1 and weight.shape[2:] == pair(stride) == (1, 1)
+    if pointwise and pair(padding) == (0, 0) and _is_small(input):
+        rows = functional.linear(input.permute(0, 2, 3, 1), weight.flatten(1), bias)
+        return rows.permute(0, 3, 1, 2)
     return functional.conv2d(input, weight, bias, stride, padding, dilation, groups)
 
 
