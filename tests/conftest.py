@@ -7,6 +7,9 @@ import torch
 from samples import write_classes
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # before any test imports ONNX Runtime
+if "PYTEST_XDIST_WORKER" in os.environ:  # the workers have a core each
+    os.environ["OMP_NUM_THREADS"] = "1"
+    torch.set_num_threads(1)
 REAL_DATA = os.environ.get("WIDTHTUNE_DATA")
 
 

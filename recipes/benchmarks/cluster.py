@@ -1,9 +1,9 @@
 """python recipes/benchmarks/cluster.py
 
 A fine-tuning search over five models, on TrashNet under 150 M MACs, on a `dask scheduler` with one
-`dask worker` and with two. Each worker has one core. The images are already decoded, and the weights
-downloaded. `trials_seconds` runs from the start of the first trial to the end of the last. Writes
-reports/cluster.csv.
+`dask worker` and with two. Each worker has one core. The images are already decoded, and the
+weights downloaded. `trials_seconds` runs from the start of the first trial to the end of the last.
+Writes reports/cluster.csv.
 """
 
 import os

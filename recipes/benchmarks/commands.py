@@ -22,8 +22,8 @@ from machine import REPORTS, append_row, processor, write_copies
 NETWORKS = {1: "regnetx_016", 10: "regnetx_320"}
 MODEL = "mobilenetv4_conv_small"
 SEARCH = (
-    f"recommend --model {MODEL} --data ../photos --pretrained --max-macs 50M --out search",
-    f"recommend('{MODEL}', '../photos', pretrained=True, max_macs='50M', out='search')",
+    f"recommend --model {MODEL} --data ../photos --pretrained --widths 1 --max-macs 50M --out s",
+    f"recommend('{MODEL}', '../photos', pretrained=True, widths=1, max_macs='50M', out='s')",
 )
 SIZING = """recommend({network}, 'demo', max_macs='500M', progress=until_the_first_run)"""
 CALLS = {
@@ -31,12 +31,12 @@ CALLS = {
     "recommend": SEARCH,
     "recommend, finished": SEARCH,
     "report": (
-        "report search --html report.html",
-        "Recommendation.load('search').save_html('report.html')",
+        "report s --html report.html",
+        "Recommendation.load('s').save_html('report.html')",
     ),
     "train, one epoch": (
-        "train search --epochs 1 --out model",
-        "Recommendation.load('search').train(epochs=1, out='model')",
+        "train s --epochs 1 --out model",
+        "Recommendation.load('s').train(epochs=1, out='model')",
     ),
     "inspect": (
         f"inspect --model {MODEL} --data ../photos --checkpoint model",

@@ -132,10 +132,22 @@ def _from_array(values: np.ndarray, to: Size, fit: Fit, value_range: ValueRange 
     return Picture(fitted, (width, height), digest, fingerprint[:8], thumbnail, found)
 
 
-def _from_image(image: Image.Image, raw: Any, to: Size, fit: Fit) -> Picture:
-    size, (height, width) = image.size, height_width(to)
-    # JPEG can decode at down to an eighth of its size.
+def _draft(image: Image.Image, to: Size) -> None:
+    """JPEG can decode at down to an eighth of its size."""
+    height, width = height_width(to)
     image.draft(None, (height, width) if height == width or _is_turned(image) else (width, height))
+
+
+def rgb_pixels(file: str, size: Size, fit: Fit) -> np.ndarray:
+    """`decode`'s pixels without its hashes and thumbnail, which take longer. Raises Unreadable."""
+    with reading(), _open(file) as image:
+        _draft(image, size)
+        return _fitted(_rgb(image), size, fit)
+
+
+def _from_image(image: Image.Image, raw: Any, to: Size, fit: Fit) -> Picture:
+    size = image.size
+    _draft(image, to)
     drafted, rgb = image.size, _rgb(image)
     pixels, digest = _fitted(rgb, to, fit), _hash(rgb.tobytes())
     fingerprint = digest
