@@ -3,7 +3,7 @@
 The time and memory that `narrow` takes at width 0.5, on pretrained weights and 384 random images
 made as they are asked for. Each case is the first call in a new process; the peak is that of the
 whole process, torch included. THREADS defaults to 2. Wall time means something only on a quiet
-machine. Writes reports/narrowing_time.csv.
+machine. Adds rows to reports/narrowing_time.csv.
 """
 
 import resource
@@ -16,7 +16,7 @@ import torch
 import widthtune
 from widthtune.models.narrowing.narrow import narrow
 
-from machine import REPORTS, processor, write_rows
+from machine import REPORTS, append_row, processor
 
 CASES = [("resnet18", 128), ("resnet18", 224), ("resnet50", 128), ("resnet50", 224)]
 
@@ -30,12 +30,13 @@ def measure(name, side, threads):
     row |= {"seconds": round(time.perf_counter() - wall, 1)}
     row |= {"cpu_seconds": round(time.process_time() - cpu, 1)}
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
-    print(row := row | {"peak_gb": round(peak, 2), "processor": processor()}, flush=True)
-    return row
+    return row | {"peak_gb": round(peak, 2), "processor": processor()}
 
 
 if __name__ == "__main__":
     threads = int(sys.argv[1]) if sys.argv[1:] else 2
     with ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:
-        rows = [pool.submit(measure, *case, threads).result() for case in CASES]
-    write_rows(REPORTS / "narrowing_time.csv", rows)
+        for case in CASES:
+            append_row(
+                REPORTS / "narrowing_time.csv", pool.submit(measure, *case, threads).result()
+            )

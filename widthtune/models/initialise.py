@@ -31,10 +31,12 @@ _SAMPLE = 1 << 17
 
 @dataclass(frozen=True)
 class _Drawn:
-    owner: nn.Module
-    name: str
-    values: Tensor
     laws: list[tuple[str, float]]
+    mean: float
+    deviation: float
+    least: float
+    most: float
+    count: int
 
 
 def _fan(owner: nn.Module, name: str, kind: str) -> float:
@@ -57,7 +59,8 @@ def _read(owner: nn.Module, name: str, tensor: Tensor) -> _Drawn:
         and (kind == "none" or _fan(owner, name, kind) > 1)
         and abs(log(power * _fan(owner, name, kind) / gain)) < error
     ]
-    return _Drawn(owner, name, values, laws)
+    mean, deviation, least, most = map(float, (values.mean(), values.std(), *values.aminmax()))
+    return _Drawn(laws, mean, deviation, least, most, len(values))
 
 
 def is_geometric(table: Tensor) -> bool:
@@ -68,42 +71,49 @@ def is_geometric(table: Tensor) -> bool:
     return bool(ratios[0] != 1) and torch.allclose(ratios, ratios[0], rtol=1e-4)
 
 
-@torch.no_grad()
-def initialise(model: nn.Module, original: nn.Module, fresh: bool) -> None:
-    """Fill `model`'s tensors. Unless `original` is known to be `fresh`, it may be trained, and
+class Rules:
+    """Read once from `original`. Unless that is known to be `fresh`, it may be trained, and
     weights that follow no rule get torch's default."""
-    modules = dict(model.named_modules())
-    drawn: list[tuple[nn.Module, _Drawn]] = []
-    for path, owner in original.named_modules():
-        module = modules[path]
-        for name, old in (
-            *owner.named_parameters(recurse=False),
-            *owner.named_buffers(recurse=False),
-        ):
-            new, varying = getattr(module, name), varying_axes(old.flatten()[:_SAMPLE])
-            if varying and isinstance(old, nn.Parameter):
-                drawn.append((module, _read(owner, name, old)))
-            elif old.shape != new.shape and is_geometric(old):
+
+    @torch.no_grad()
+    def __init__(self, original: nn.Module, fresh: bool) -> None:
+        self._drawn: dict[tuple[str, str], _Drawn] = {}
+        self._copied: dict[tuple[str, str], Tensor] = {}
+        for path, owner in original.named_modules():
+            for name, old in (
+                *owner.named_parameters(recurse=False),
+                *owner.named_buffers(recurse=False),
+            ):
+                if isinstance(old, nn.Parameter) and varying_axes(old.flatten()[:_SAMPLE]):
+                    self._drawn[path, name] = _read(owner, name, old)
+                else:
+                    self._copied[path, name] = old
+        laws = [tensor.laws for tensor in self._drawn.values()]
+        self._votes = Counter(law for each in laws for law in each)
+        self._trained = not fresh and sum(map(bool, laws)) < 0.9 * len(laws)
+
+    @torch.no_grad()
+    def fill(self, model: nn.Module) -> None:
+        modules = dict(model.named_modules())
+        for (path, name), old in self._copied.items():
+            new = getattr(modules[path], name)
+            if old.shape != new.shape and is_geometric(old):
                 exponents = torch.arange(len(new)) * (len(old) / len(new))
                 new.copy_(old[0] * (old[1] / old[0]) ** exponents)
             elif old.numel():  # a constant, or a buffer that is constant along its resized axes
                 changed = zip(old.shape, new.shape, strict=True)
                 new.copy_(old[tuple(slice(None if a == b else 1) for a, b in changed)])
-    votes = Counter(law for _, tensor in drawn for law in tensor.laws)
-    trained = not fresh and sum(bool(tensor.laws) for _, tensor in drawn) < 0.9 * len(drawn)
-    for module, tensor in drawn:
-        new, values = getattr(module, tensor.name), tensor.values
-        if tensor.laws and not trained:
-            kind, gain = max(tensor.laws, key=votes.__getitem__)
-            mean, deviation = 0.0, sqrt(gain / _fan(module, tensor.name, kind))
-        else:
-            mean, deviation = float(values.mean()), float(values.std())
-        if (values - mean).abs().max() < 1.8 * values.std() and len(values) > 32:
-            new.uniform_(mean - sqrt(3) * deviation, mean + sqrt(3) * deviation)
-        else:
-            new.normal_(mean, deviation)
-    if trained:
-        for module in reversed(modules.values()):
+        for (path, name), tensor in self._drawn.items():
+            new, mean, deviation = getattr(modules[path], name), tensor.mean, tensor.deviation
+            if tensor.laws and not self._trained:
+                kind, gain = max(tensor.laws, key=self._votes.__getitem__)
+                mean, deviation = 0.0, sqrt(gain / _fan(modules[path], name, kind))
+            reach = max(tensor.most - mean, mean - tensor.least)
+            if reach < 1.8 * tensor.deviation and tensor.count > 32:
+                new.uniform_(mean - sqrt(3) * deviation, mean + sqrt(3) * deviation)
+            else:
+                new.normal_(mean, deviation)
+        for module in reversed(modules.values()) if self._trained else ():
             for method in ("reset_parameters", "_reset_parameters"):
                 if hasattr(module, method):
                     getattr(module, method)()

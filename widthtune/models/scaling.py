@@ -15,7 +15,7 @@ from widthtune.flow import Ancestry, Flow, tensors
 from widthtune.limits import memory_limit
 from widthtune.models.attributes import GUESSES, update_attributes
 from widthtune.models.axes import OUTPUT, TABLE, Couplings, varying_axes
-from widthtune.models.initialise import initialise, is_geometric
+from widthtune.models.initialise import Rules, is_geometric
 from widthtune.models.rehearsal import rehearsal
 from widthtune.models.sizing import Unscalable, Widths
 from widthtune.models.steps import Axes
@@ -78,7 +78,7 @@ class Scaler:
     def __init__(
         self, model: nn.Module, example: Tensor, fresh: bool, classes: int | None = None
     ) -> None:
-        self.model, self.fresh = model, fresh
+        self.model = model
         self.example = torch.cat([example[:1]] * 2)  # BatchNorm needs two
         self.calls: list[list[Axes]] = []
         with rehearsal(model) as running:
@@ -98,6 +98,7 @@ class Scaler:
             for output in tensors(outputs):
                 if not ancestry.is_hidden(output, outputs, classes):
                     couplings.pin(couplings.of(output), OUTPUT)
+        self.rules = Rules(model, fresh)
 
     def check(self, width: float) -> None:
         """Raises Unscalable if no plan even exists, and TooLarge if the plan can't be built."""
@@ -117,7 +118,7 @@ class Scaler:
     def at(self, width: float) -> nn.Module:
         """Raises Unscalable, with the objection to the preferred plan, if no plan passes."""
         if width == 1:  # nothing to plan, so this works for any model
-            initialise(model := self._resized(self.couplings.sizes), self.model, self.fresh)
+            self.rules.fill(model := self._resized(self.couplings.sizes))
             return model
         objections = []
         for outermost, guess in product((False, True), GUESSES):
@@ -129,7 +130,7 @@ class Scaler:
                 update_attributes(model, widths, sizes, guess)
                 # Plans that fail must not move the random state.
                 with torch.random.fork_rng(devices=[]):
-                    initialise(model, self.model, self.fresh)
+                    self.rules.fill(model)
                     drawn = torch.get_rng_state()
                 self._check(model, sizes)
             except Unscalable as objection:
