@@ -1,5 +1,6 @@
 """Tune how a process that is our own manages its memory. It imports no torch."""
 
+import atexit
 import ctypes
 import gc
 import platform
@@ -25,11 +26,12 @@ def import_for_good(module: str) -> None:
     """Import it, and hide all that exists by then from the garbage collector.
 
     torch and timm make a million objects that are never freed. The collector would go through them
-    many times while they load, and again at the exit.
+    many times while they load, and in each full collection afterwards.
     """
     gc.disable()
     try:
         import_module(module)
     finally:
         gc.freeze()
+        atexit.register(gc.unfreeze)  # or nanobind, in triton, reports them as leaks
         gc.enable()

@@ -18,8 +18,7 @@ from widthtune.data.named import data_home
 from widthtune.data.opening import open_source
 from widthtune.models.builder import Builder
 from widthtune.models.catalogue import find_family
-from widthtune.report.recommendation import recommendation_report
-from widthtune.report.text import console
+from widthtune.report.text import console, literal
 from widthtune.settings import Schedule
 from widthtune.training.recipe import Recipe, full_steps
 from widthtune.training.trial import Run, make_trainer
@@ -62,8 +61,13 @@ def main():
         row = {"data": data, "seconds": round(run.seconds), "peak_gb": round(run.peak_gb, 2)}
         row |= {"stock_training_seconds": against[0], "share": against[1], "processor": processor()}
         append_row(rows, row)
+    draw(runs["trashnet"].report)
+
+
+def draw(report):
+    """The top of the report."""
     screen = console(record=True, file=io.StringIO(), width=80, force_terminal=True)
-    screen.print(recommendation_report(runs["trashnet"].result))
+    screen.print(literal(report.partition("\n\nWhy")[0]))
     picture = screen.export_svg(
         title=f"widthtune recommend --data trashnet {' '.join(FINE_TUNING)}"
     )

@@ -34,6 +34,12 @@ def test_help_and_mistyped_flags_load_no_torch(arguments):
     assert "Usage" in done.stdout + done.stderr and "torch" not in done.stderr
 
 
+def test_a_command_that_loads_the_libraries_leaves_nothing_on_standard_error():
+    command = [sys.executable, "-m", "widthtune", "models", "resnet18"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert "resnet18" in done.stdout and done.stderr == ""
+
+
 def test_json_is_one_object_and_equals_the_api(colours):
     result = call("recommend", "--data", colours, *FLAGS, "--json")
     assert json.loads(result.stdout) == widthtune.recommend(TINY, colours, **QUICK).to_dict()

@@ -155,6 +155,11 @@ def test_the_choice_is_run_only_if_that_may_change_it():
     assert any(trial.width == 0.5 for found in others for trial in found.trials)
 
 
+def test_a_choice_far_narrower_than_any_run_is_run():
+    found = Search(lambda size: 0.997, error=0.002, grid=([1 / 16, 0.25, 1], [32]))
+    assert [trial.width for trial in found.trials] == [0.25, 1 / 16]
+
+
 def test_after_trouble_in_a_run_the_choice_is_always_run():
     found = Search(rising, fail=lambda size: size == Variant(0.25, 64) and "diverged")
     assert found.choice in found.forecast.evidence.trained

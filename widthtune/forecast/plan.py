@@ -121,9 +121,9 @@ def _next_resolution(
 
 def _pays(forecast: Forecast, choice: Variant) -> bool:
     """The forecast's doubts were fitted to classes under our own recipe. They are trusted at a
-    resolution that has run, for one doubling of the width, and while no run has had trouble."""
+    resolution that has run, near a width that has, and while no run has had trouble."""
     evidence = forecast.evidence
-    near = choice.width <= 2 * max(run.width for run in evidence.learned)
+    near = any(0.5 <= choice.width / run.width <= 2 for run in evidence.learned)
     near &= choice.side in forecast.prior.tried
     smooth = not any(trial.failure or trial.retried for trial in evidence.trials)
     return not (forecast.space.metric == ACCURACY and near and smooth) or worth(forecast) >= 1
