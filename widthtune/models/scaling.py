@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from itertools import product
 from math import prod
 from numbers import Real
@@ -78,7 +79,7 @@ class Scaler:
     def __init__(
         self, model: nn.Module, example: Tensor, fresh: bool, classes: int | None = None
     ) -> None:
-        self.model = model
+        self.model, self.fresh = model, fresh
         self.example = torch.cat([example[:1]] * 2)  # BatchNorm needs two
         self.calls: list[list[Axes]] = []
         with rehearsal(model) as running:
@@ -98,7 +99,11 @@ class Scaler:
             for output in tensors(outputs):
                 if not ancestry.is_hidden(output, outputs, classes):
                     couplings.pin(couplings.of(output), OUTPUT)
-        self.rules = Rules(model, fresh)
+
+    @cached_property
+    def rules(self) -> Rules:
+        """Not read until a model is built, as one on the meta device has no values."""
+        return Rules(self.model, self.fresh)
 
     def check(self, width: float) -> None:
         """Raises Unscalable if no plan even exists, and TooLarge if the plan can't be built."""
