@@ -21,7 +21,10 @@ Z = 1.96
 
 @dataclass(frozen=True, repr=False)
 class Scored[Outcome: Any](ABC):
-    """Every figure follows from `outcomes`, of which there is one for each image."""
+    """Every figure follows from `outcomes`, of which there is one for each image.
+
+    An outcome has the image's `file`, `name` and `trained_on`.
+    """
 
     trained: saved.Trained
     data: str

@@ -105,6 +105,7 @@ def fix_first_layers(model: nn.Module, example: Tensor) -> None:
 
     def fix(call: Call) -> bool:
         """A block's own weights, such as a layer scale, are fixed if all that it calls is."""
+        # `all` stops at the first layer that trains, so nothing after that one is fixed.
         fixed = all(map(fix, call.inner)) if call.inner else is_fixed(call)
         for weight in model.get_submodule(call.name).parameters(recurse=False) if fixed else ():
             weight.requires_grad_(False)
